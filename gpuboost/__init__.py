@@ -1,0 +1,36 @@
+"""Boosted trees, written once against the Array API, with the same model on every back end."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpuboost.backend.selector import available_backends, use_backend
+    from gpuboost.estimators.classifier import GradientBoostingClassifier
+    from gpuboost.estimators.regressor import GradientBoostingRegressor
+
+__all__ = [
+    "GradientBoostingClassifier",
+    "GradientBoostingRegressor",
+    "available_backends",
+    "use_backend",
+]
+
+# Imported on first use: scikit-learn takes a second to load, which `gpuboost --help` can't spare.
+_MODULES = {
+    "GradientBoostingClassifier": "estimators.classifier",
+    "GradientBoostingRegressor": "estimators.regressor",
+    "available_backends": "backend.selector",
+    "use_backend": "backend.selector",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name not in _MODULES:
+        raise AttributeError(f"module 'gpuboost' has no attribute {name!r}")
+    return getattr(import_module(f"gpuboost.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *__all__])

@@ -1,0 +1,1 @@
+"""What a back end is, how one is chosen, and how formulas reach it."""

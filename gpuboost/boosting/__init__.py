@@ -1,0 +1,1 @@
+"""The boosting loop, and what watches it."""

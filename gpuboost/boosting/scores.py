@@ -1,0 +1,28 @@
+"""The running scores of a set of rows, which each new tree adds to."""
+
+from gpuboost.backend.operands import Array, Table
+from gpuboost.backend.protocol import Backend, Bins
+from gpuboost.data.dataset import Dataset
+from gpuboost.tree.grower import Grown
+from gpuboost.tree.leaves import add_leaf_value
+from gpuboost.tree.split import goes_left
+
+
+class ScoredRows:
+    def __init__(self, backend: Backend, data: Dataset, bins: Bins, baseline: list[float]) -> None:
+        xp, device = backend.xp, backend.device
+        self._backend, self.data, self.bins = backend, data, bins
+        self.scores = [xp.full(data.n_rows, b, dtype=xp.float64, device=device) for b in baseline]
+        self._leaf: Array = None
+
+    def find_leaves(self, grown: Grown) -> Array:
+        walk = self._backend.walk
+        self._leaf = walk(self.bins, goes_left, grown.tree, grown.n_nodes, out=self._leaf)
+        return self._leaf
+
+    def add(self, output: int, values: Array) -> None:
+        """Add the value of the leaf that `find_leaves` last found for each row."""
+        score = self.scores[output]
+        self.scores[output] = self._backend.apply(
+            add_leaf_value, score, self._leaf, Table(values), out=score
+        )

@@ -1,0 +1,1 @@
+"""Loss functions and their links, as formulas."""

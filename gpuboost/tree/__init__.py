@@ -1,0 +1,1 @@
+"""Split search, level-by-level growth and leaf values."""
