@@ -1,0 +1,209 @@
+"""Prints a traced formula into a loop, operation by operation, as LLVM instructions.
+
+Numba never sees the formula's Python: it promotes float32 and unsigned integers differently from
+NumPy. No instruction gets a fast-math flag, so none is fused or reordered.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import from_dtype, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from gpuboost.backend.tracer import Operation, Program
+from gpuboost_numpy.intrinsics import F64, I8, I64, call_external, element
+
+_BUILDER_METHODS = {  # for integers, and for floats
+    "add": ("add", "fadd"),
+    "subtract": ("sub", "fsub"),
+    "multiply": ("mul", "fmul"),
+    "divide": (None, "fdiv"),
+    "negative": ("neg", "fneg"),
+    "and": ("and_", None),
+    "or": ("or_", None),
+    "xor": ("xor", None),
+    "invert": ("not_", None),
+    "where": ("select", "select"),
+}
+_FLOAT_FUNCTIONS = {
+    "abs": "fabs",
+    "sqrt": "sqrt",
+    "round": "rint",
+    "floor": "floor",
+    "ceil": "ceil",
+}
+
+
+@cache
+def evaluator(program: Program) -> Any:
+    """`evaluate(operands, row)`, which gives a loop the formula's results as a flat tuple."""
+
+    @intrinsic
+    def evaluate(_: Any, operands: Any, row: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            inputs = list(_leaves(builder, operands, arguments[0]))
+            values: list[Any] = []
+            for operation in program.operations:
+                given = [values[position] for position in operation.operands]
+                if operation.name in ("input", "lookup"):
+                    index = given[0] if given else arguments[1]
+                    values.append(_load(context, builder, *inputs[operation.detail], index))
+                else:
+                    source = program.operations[operation.operands[0]] if given else operation
+                    values.append(_instruction(builder, operation, source.dtype, given))
+            results = [values[output.operation] for output in program.outputs]
+            return context.make_tuple(builder, signature.return_type, results)
+
+        results = types.Tuple([from_dtype(output.dtype) for output in program.outputs])
+        return results(operands, types.int64), emit
+
+    return evaluate
+
+
+@intrinsic
+def pick(_: Any, arrays: Any, index: Any) -> Any:
+    """One entry of each array in nested tuples, as a flat tuple."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        found = _leaves(builder, arrays, arguments[0])
+        entries = [_load(context, builder, kind, array, arguments[1]) for kind, array in found]
+        return context.make_tuple(builder, signature.return_type, entries)
+
+    return types.Tuple([kind.dtype for kind in _leaf_types(arrays)])(arrays, types.int64), emit
+
+
+@cache
+def collectors(program: Program) -> tuple[Any, Any, Any]:
+    """`clear(out)`, `keep(out, row, results, totals) -> totals` and `merge(out, totals)`.
+
+    `totals` has an int64 for each output. A `Max` is a magnitude, whose bits order as it does.
+    """
+    kinds = [output.kind for output in program.outputs]
+
+    def reductions(context: Any, builder: Any, kind: Any, out: Any) -> Iterator[tuple[int, Any]]:
+        for position, (array_type, array) in enumerate(_leaves(builder, kind, out)):
+            if kinds[position] != "row":
+                address = element(context, builder, array_type, array)
+                yield position, builder.bitcast(address, I64.as_pointer())
+
+    @intrinsic
+    def clear(_: Any, out: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            for _, address in reductions(context, builder, out, arguments[0]):
+                builder.store(I64(0), address)
+
+        return types.void(out), emit
+
+    @intrinsic
+    def keep(_: Any, out: Any, row: Any, results: Any, totals: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            values, running = (cgutils.unpack_tuple(builder, each) for each in arguments[2:])
+            for position, (array_type, array) in enumerate(_leaves(builder, out, arguments[0])):
+                value, total = values[position], running[position]
+                if kinds[position] == "sum":
+                    running[position] = builder.add(total, value)
+                elif kinds[position] == "max":
+                    bits = builder.bitcast(value, I64)
+                    running[position] = call_external(builder, "llvm.smax.i64", I64, total, bits)
+                else:
+                    address = element(context, builder, array_type, array, arguments[1])
+                    stored = builder.zext(value, I8) if value.type == cgutils.bool_t else value
+                    builder.store(stored, address).set_metadata("noalias", _operands(builder))
+            return context.make_tuple(builder, signature.return_type, running)
+
+        running = types.UniTuple(types.int64, len(kinds))
+        return running(out, types.int64, results, running), emit
+
+    @intrinsic
+    def merge(_: Any, out: Any, totals: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            for position, address in reductions(context, builder, out, arguments[0]):
+                how = "add" if kinds[position] == "sum" else "max"
+                total = builder.extract_value(arguments[1], position)
+                builder.atomic_rmw(how, address, total, "monotonic")
+
+        return types.void(out, types.UniTuple(types.int64, len(kinds))), emit
+
+    return clear, keep, merge
+
+
+def _leaf_types(kind: Any) -> list[Any]:
+    if isinstance(kind, types.BaseTuple):
+        return [leaf for item in kind for leaf in _leaf_types(item)]
+    return [] if kind is types.none else [kind]
+
+
+def _leaves(builder: Any, kind: Any, value: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(kind, types.BaseTuple):
+        for position, item in enumerate(kind):
+            yield from _leaves(builder, item, builder.extract_value(value, position))
+    elif kind is not types.none:
+        yield kind, value
+
+
+def _operands(builder: Any) -> Any:
+    """The alias scope of a formula's loads. Rows don't read what others write, so they vectorize."""
+    domain = builder.module.add_metadata(["formula"])
+    return builder.module.add_metadata([builder.module.add_metadata(["operands", domain])])
+
+
+def _load(context: Any, builder: Any, kind: Any, value: Any, index: Any) -> Any:
+    if not isinstance(kind, types.Array):
+        return value
+    loaded = builder.load(element(context, builder, kind, value, index if kind.ndim else None))
+    loaded.set_metadata("alias.scope", _operands(builder))
+    return builder.trunc(loaded, cgutils.bool_t) if kind.dtype == types.boolean else loaded
+
+
+def _llvm_type(dtype: np.dtype) -> Any:
+    if dtype.kind == "f":
+        return F64 if dtype.itemsize == 8 else ir.FloatType()
+    return ir.IntType(1 if dtype.kind == "b" else 8 * dtype.itemsize)
+
+
+def _instruction(builder: Any, operation: Operation, source: np.dtype, given: list[Any]) -> Any:
+    """`source` is the dtype of the first operand."""
+    name, target = operation.name, _llvm_type(operation.dtype)
+    if name == "constant":
+        return target(operation.detail)
+    if name == "cast":
+        return _cast(builder, given[0], source, operation.dtype)
+    if name in ("to_bits", "from_bits"):
+        return builder.bitcast(given[0], target)
+    if name in _BUILDER_METHODS:
+        return getattr(builder, str(_BUILDER_METHODS[name][source.kind == "f"]))(*given)
+    if name in _FLOAT_FUNCTIONS:
+        function = f"llvm.{_FLOAT_FUNCTIONS[name]}.f{8 * source.itemsize}"
+        return call_external(builder, function, target, *given)
+    a, b = given
+    if name == "remainder":  # x % 0 is 0, as in NumPy
+        is_zero = builder.icmp_unsigned("==", b, target(0))
+        return builder.urem(a, builder.select(is_zero, target(1), b))
+    if name in ("shift_left", "shift_right"):
+        in_range = builder.icmp_unsigned("<", b, target(target.width))
+        if name == "shift_right" and source.kind == "i":
+            return builder.ashr(a, builder.select(in_range, b, target(target.width - 1)))
+        shifted = builder.shl(a, b) if name == "shift_left" else builder.lshr(a, b)
+        return builder.select(in_range, shifted, target(0))
+    if source.kind == "f":
+        return (builder.fcmp_unordered if name == "!=" else builder.fcmp_ordered)(name, a, b)
+    return (builder.icmp_signed if source.kind == "i" else builder.icmp_unsigned)(name, a, b)
+
+
+def _cast(builder: Any, value: Any, source: np.dtype, dtype: np.dtype) -> Any:
+    target = _llvm_type(dtype)
+    if source.kind == "f" and dtype.kind == "f":
+        return (builder.fpext if dtype.itemsize > source.itemsize else builder.fptrunc)(
+            value, target
+        )
+    if source.kind == "f":
+        return (builder.fptosi if dtype.kind == "i" else builder.fptoui)(value, target)
+    if dtype.kind == "f":
+        return (builder.sitofp if source.kind == "i" else builder.uitofp)(value, target)
+    if target.width <= value.type.width:
+        return builder.trunc(value, target)
+    return (builder.sext if source.kind == "i" else builder.zext)(value, target)

@@ -1,0 +1,204 @@
+"""The machine operations that Numba's Python has no words for."""
+
+import platform
+import sys
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+I8, I32, I64, F64 = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.DoubleType()
+
+
+def call_external(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def element(context: Any, builder: Any, kind: Any, array: Any, index: Any = None) -> Any:
+    """The address of an entry of a pointer or a contiguous array."""
+    if isinstance(kind, types.Array):
+        if kind.layout != "C":
+            raise TypeError("a loop was given an array that is not contiguous")
+        array = context.make_array(kind)(context, builder, array).data
+    return array if index is None else builder.gep(array, [index], inbounds=True)
+
+
+def unchecked_type(kind: Any) -> Any:
+    """A 1-D array as a pointer, so that indexing needs no test for negative indices.
+
+    It stays an array under NUMBA_BOUNDSCHECK=1, which then checks the loops.
+    """
+    is_flat = isinstance(kind, types.Array) and kind.ndim == 1 and not numba.config.BOUNDSCHECK
+    return types.CPointer(kind.dtype) if is_flat else kind
+
+
+@intrinsic(prefer_literal=True)
+def local_array(_: Any, size: Any, dtype: Any) -> Any:
+    """Uninitialised space on the stack, which the compiler knows that nothing else points into."""
+    if not isinstance(size, types.IntegerLiteral):
+        return None
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        item = context.get_data_type(dtype.instance_type)
+        space = cgutils.alloca_once(builder, ir.ArrayType(item, size.literal_value))
+        space.align = 64
+        return builder.bitcast(space, item.as_pointer())
+
+    return types.CPointer(dtype.instance_type)(size, dtype), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(element(context, builder, array, *arguments), I8.as_pointer())
+        call_external(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+
+    return types.void(array, types.int64), emit
+
+
+@intrinsic
+def bits_of(_: Any, value: Any) -> Any:
+    """A float64's bits, which order as the values do where those are not negative."""
+    return types.int64(types.float64), lambda _, builder, __, given: builder.bitcast(given[0], I64)
+
+
+@intrinsic
+def from_bits(_: Any, bits: Any) -> Any:
+    return types.float64(types.int64), lambda _, builder, __, given: builder.bitcast(given[0], F64)
+
+
+def _vector_at(builder: Any, address: Any, length: int) -> Any:
+    return builder.bitcast(address, ir.VectorType(address.type.pointee, length).as_pointer())
+
+
+@intrinsic(prefer_literal=True)
+def load_cell(_: Any, array: Any, index: Any, length: Any) -> Any:
+    """`length` neighbouring entries as a tuple, in one load."""
+    if not isinstance(length, types.IntegerLiteral):
+        return None
+    count = length.literal_value
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = element(context, builder, array, *arguments[:2])
+        cell = builder.load(_vector_at(builder, address, count), align=4)
+        lanes = [builder.extract_element(cell, I32(lane)) for lane in range(count)]
+        return context.make_tuple(builder, signature.return_type, lanes)
+
+    return types.UniTuple(array.dtype, count)(array, types.int64, length), emit
+
+
+@intrinsic
+def add_cell(_: Any, array: Any, index: Any, values: Any) -> Any:
+    """Add a tuple to as many neighbouring entries, in one addition."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _vector_at(builder, element(context, builder, array, *arguments[:2]), len(values))
+        cell = ir.Constant(address.type.pointee, None)
+        for lane, value in enumerate(cgutils.unpack_tuple(builder, arguments[2])):
+            cell = builder.insert_element(cell, value, I32(lane))
+        builder.store(builder.add(builder.load(address, align=4), cell), address, align=4)
+
+    return types.void(array, types.int64, values), emit
+
+
+@intrinsic
+def count_below(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """How many of the 16 float64 entries from `index` on are less than `value`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _vector_at(builder, element(context, builder, array, *arguments[:2]), 16)
+        entries, blank = builder.load(address, align=8), ir.Constant(address.type.pointee, None)
+        first = builder.insert_element(blank, arguments[2], I32(0))
+        repeated = builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(I32, 16), None))
+        mask = builder.bitcast(builder.fcmp_ordered("<", entries, repeated), ir.IntType(16))
+        return builder.ctpop(builder.zext(mask, I64))
+
+    return types.int64(array, types.int64, types.float64), emit
+
+
+class Strided(NamedTuple):
+    """A table of any strides, so that one compiled loop serves them all. Its owner must live on."""
+
+    address: int
+    row_step: int
+    column_step: int
+    zero: np.floating
+
+    @classmethod
+    def of(cls, table: np.ndarray) -> "Strided":
+        return cls(table.ctypes.data, table.strides[0], table.strides[1], table.dtype.type(0))
+
+
+@intrinsic
+def read(_: Any, table: Any, row: Any, column: Any) -> Any:
+    """An entry of a `Strided` table, as float64."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address, row_step, column_step, zero = cgutils.unpack_tuple(builder, arguments[0])
+        address = builder.add(address, builder.mul(arguments[1], row_step))
+        address = builder.add(address, builder.mul(arguments[2], column_step))
+        value = builder.load(builder.inttoptr(address, zero.type.as_pointer()), align=1)
+        return builder.fpext(value, F64)
+
+    return types.float64(table, types.int64, types.int64), emit
+
+
+@intrinsic
+def atomic_load(_: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load_atomic(element(context, builder, array, *arguments), "acquire", 8)
+
+    return types.int64(array, types.int64), emit
+
+
+@intrinsic
+def atomic_store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = element(context, builder, array, *arguments[:2])
+        builder.store_atomic(arguments[2], address, "release", 8)
+
+    return types.void(array, types.int64, types.int64), emit
+
+
+@intrinsic
+def atomic_add(_: Any, array: Any, index: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = element(context, builder, array, *arguments[:2])
+        return builder.atomic_rmw("add", address, arguments[2], "acq_rel")
+
+    return types.int64(array, types.int64, types.int64), emit
+
+
+@intrinsic
+def atomic_replace(_: Any, array: Any, index: Any, expected: Any, value: Any) -> Any:
+    """Store `value` if the entry is still `expected`, and say whether it was."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = element(context, builder, array, *arguments[:2])
+        outcome = builder.cmpxchg(address, arguments[2], arguments[3], "acq_rel", "acquire")
+        return builder.extract_value(outcome, 1)
+
+    return types.boolean(array, types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def relax(_: Any, turn: Any) -> Any:
+    """Wait a moment, now and then letting another thread have the core. Returns the next turn."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if platform.machine().lower() in ("x86_64", "amd64"):
+            call_external(builder, "llvm.x86.sse2.pause", ir.VoidType())
+        with builder.if_then(
+            builder.icmp_signed("==", builder.and_(arguments[0], I64(63)), I64(63))
+        ):
+            call_external(
+                builder, "SwitchToThread" if sys.platform == "win32" else "sched_yield", I32
+            )
+        return builder.add(arguments[0], I64(1))
+
+    return types.int64(types.int64), emit

@@ -1,0 +1,86 @@
+"""The loops that run a formula on every row: `apply`, `stack` and `sum_by`."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backend.tracer import Program
+from gpuboost_numpy.compiler import loop
+from gpuboost_numpy.formulas import collectors, evaluator
+from gpuboost_numpy.intrinsics import add_cell, load_cell, local_array
+from gpuboost_numpy.team import LINE, in_parts
+
+PART_ROWS = 8192
+STAGED_ROWS = 256
+
+
+@cache
+def apply_loop(program: Program) -> Any:
+    evaluate, (clear, keep, merge) = evaluator(program), collectors(program)
+    zeros = (0,) * len(program.outputs)
+
+    @in_parts(program.digest)
+    def apply_rows(part: int, thread: int, n_rows: int, operands: Any, out: Any, at: int) -> None:
+        totals = zeros
+        for row in range(part * PART_ROWS, min((part + 1) * PART_ROWS, n_rows)):
+            totals = keep(out[0], at + row, evaluate(operands, row), totals)
+        merge(out[0], totals)
+
+    @loop(program.digest)
+    def apply(board: np.ndarray, n_rows: int, operands: Any, out: Any, at: int) -> None:
+        clear(out)
+        apply_rows(board, -(-n_rows // PART_ROWS), (n_rows, operands, (out,), at))
+
+    return apply
+
+
+@cache
+def stack_loop(program: Program) -> Any:
+    evaluate, n_channels = evaluator(program), len(program.outputs)
+
+    @in_parts(program.digest)
+    def stack_rows(part: int, thread: int, n_rows: int, operands: Any, out: Any) -> None:
+        for row in range(part * PART_ROWS, min((part + 1) * PART_ROWS, n_rows)):
+            results = evaluate(operands, row)
+            for channel in range(n_channels):
+                out[row * n_channels + channel] = results[channel]
+
+    @loop(program.digest)
+    def stack(board: np.ndarray, n_rows: int, operands: Any, out: np.ndarray) -> None:
+        stack_rows(board, -(-n_rows // PART_ROWS), (n_rows, operands, out))
+
+    return stack
+
+
+def thread_stride(n_groups: int, n_sums: int) -> int:
+    """The room that one thread's sums take, with a gap that keeps threads off each other's lines."""
+    return n_groups * n_sums + LINE
+
+
+@cache
+def sum_by_loop(program: Program) -> Any:
+    evaluate, n_sums = evaluator(program), len(program.outputs)
+    staged_size = STAGED_ROWS * n_sums
+
+    @in_parts(program.digest)
+    def sum_rows(
+        part: int, thread: int, n_rows: int, groups: Any, operands: Any, sums: Any, stride: int
+    ) -> None:
+        # The formula vectorizes and the scattered additions don't, so they take turns.
+        staged, end = local_array(staged_size, np.int64), min((part + 1) * PART_ROWS, n_rows)
+        for first in range(part * PART_ROWS, end, STAGED_ROWS):
+            count = min(STAGED_ROWS, end - first)
+            for i in range(count):
+                results = evaluate(operands, first + i)
+                for k in range(n_sums):
+                    staged[i * n_sums + k] = results[k]
+            for i in range(count):
+                cell = thread * stride + groups[first + i] * n_sums
+                add_cell(sums, cell, load_cell(staged, i * n_sums, n_sums))
+
+    @loop(program.digest)
+    def sum_by(board: np.ndarray, groups: Any, operands: Any, sums: Any, stride: int) -> None:
+        sum_rows(board, -(-len(groups) // PART_ROWS), (len(groups), groups, operands, sums, stride))
+
+    return sum_by

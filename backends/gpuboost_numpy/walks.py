@@ -1,0 +1,118 @@
+"""The loops that send rows down trees: as codes down one tree, or as values down a forest."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backend.tracer import Program
+from gpuboost_numpy.compiler import loop
+from gpuboost_numpy.formulas import evaluator, pick
+from gpuboost_numpy.intrinsics import Strided, local_array, read
+from gpuboost_numpy.team import in_parts
+
+PART_ROWS = 4096
+FLIGHT = 64
+"""Rows that take each step together, so that one's loads overlap with the others'."""
+FOREST_PART_ROWS = 4 * FLIGHT
+
+
+@cache
+def walk_loop(program: Program) -> Any:
+    goes_left = evaluator(program)
+
+    @in_parts(program.digest)
+    def walk_rows(
+        part: int,
+        thread: int,
+        columns: Any,
+        n_rows: int,
+        left_child: Any,
+        feature: Any,
+        questions: Any,
+        n_nodes: int,
+        out: Any,
+    ) -> None:
+        start = part * PART_ROWS
+        count, reached = min(PART_ROWS, n_rows - start), local_array(PART_ROWS, np.uint8)
+        for i in range(count):
+            reached[i] = 0
+        # While nodes' numbers fit a byte, it is quicker to ask every row at every split, since
+        # that takes 32 or 64 rows an instruction.
+        for node in range(min(n_nodes, 256)):
+            if 0 < left_child[node] < 255:
+                here, left = np.uint8(node), np.uint8(left_child[node])
+                right = np.uint8(left + 1)
+                column, question = feature[node] * n_rows + start, pick(questions, node)
+                for i in range(count):
+                    child = left if goes_left((columns[column + i], question), 0)[0] else right
+                    reached[i] = child if reached[i] == here else reached[i]
+        for i in range(count):
+            out[start + i] = reached[i]
+        if n_nodes <= 255:
+            return
+        for first in range(start, start + count, FLIGHT):
+            unfinished = 1
+            while unfinished:
+                unfinished = 0
+                for row in range(first, min(first + FLIGHT, n_rows)):
+                    at = out[row]
+                    code = columns[feature[at] * n_rows + row]
+                    below = left_child[at] + 1 - goes_left((code, pick(questions, at)), 0)[0]
+                    out[row] = at = below if left_child[at] else at
+                    unfinished |= left_child[at]
+
+    @loop(program.digest)
+    def walk(board: np.ndarray, n_parts: int, arguments: Any) -> None:
+        walk_rows(board, n_parts, arguments)
+
+    return walk
+
+
+@cache
+def forest_loop(program: Program, adds_values: bool) -> Any:
+    """Either adds the leaves' values to flat [output, row], or notes them in flat [row, tree]."""
+    goes_left = evaluator(program)
+
+    @in_parts(program.digest, adds_values)
+    def walk_rows(
+        part: int,
+        thread: int,
+        first_part: int,
+        table: Strided,
+        n_rows: int,
+        left_child: Any,
+        feature: Any,
+        questions: Any,
+        roots: Any,
+        n_trees: int,
+        values: Any,
+        n_outputs: int,
+        out: Any,
+    ) -> None:
+        start, reached = (first_part + part) * FOREST_PART_ROWS, local_array(FLIGHT, np.int64)
+        for tree in range(n_trees):
+            root, first_score = roots[tree], tree % n_outputs * n_rows
+            for first in range(start, min(start + FOREST_PART_ROWS, n_rows), FLIGHT):
+                count, unfinished = min(FLIGHT, n_rows - first), left_child[root]
+                for i in range(count):
+                    reached[i] = root
+                while unfinished:
+                    unfinished = 0
+                    for i in range(count):
+                        at = reached[i]
+                        value = read(table, first + i, feature[at])
+                        step = left_child[at] + 1 - goes_left((value, pick(questions, at)), 0)[0]
+                        reached[i] = at = at + (root + step - at) * (left_child[at] != 0)
+                        unfinished |= left_child[at]
+                for i in range(count):
+                    if adds_values:
+                        out[first_score + first + i] += values[reached[i]]
+                    else:
+                        out[(first + i) * n_trees + tree] = reached[i] - root
+
+    @loop(program.digest, adds_values)
+    def walk_forest(board: np.ndarray, n_parts: int, arguments: Any) -> None:
+        walk_rows(board, n_parts, arguments)
+
+    return walk_forest
