@@ -47,7 +47,7 @@ class NumpyBackend:
 
     def asarray(self, array: Array) -> np.ndarray:
         # Numba would compile again for a read-only array.
-        return np.require(to_host(array), requirements="CAW")
+        return np.require(to_host(array), requirements=["C", "A", "W"])
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         items = list(items)

@@ -13,7 +13,7 @@ import numba
 
 from gpuboost_numpy.cache import LoopCache
 
-# Without Numba's runtime (_nrt) loops can't allocate, and threads don't fight over reference counts.
+# Without Numba's runtime (_nrt) loops can't allocate, and threads share no reference counts.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 

@@ -51,7 +51,8 @@ def evaluator(program: Program) -> Any:
                 given = [values[position] for position in operation.operands]
                 if operation.name in ("input", "lookup"):
                     index = given[0] if given else arguments[1]
-                    values.append(_load(context, builder, *inputs[operation.detail], index))
+                    kind, source = inputs[operation.detail]
+                    values.append(_load(context, builder, kind, source, index))
                 else:
                     source = program.operations[operation.operands[0]] if given else operation
                     values.append(_instruction(builder, operation, source.dtype, given))
@@ -146,7 +147,7 @@ def _leaves(builder: Any, kind: Any, value: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def _operands(builder: Any) -> Any:
-    """The alias scope of a formula's loads. Rows don't read what others write, so they vectorize."""
+    """The alias scope of a formula's loads. No row reads another's result, so they vectorize."""
     domain = builder.module.add_metadata(["formula"])
     return builder.module.add_metadata([builder.module.add_metadata(["operands", domain])])
 

@@ -14,24 +14,28 @@ from gpuboost_numpy.bins import MAX_TILE_WIDTH, Bins
 from gpuboost_numpy.compiler import helper, loop
 from gpuboost_numpy.intrinsics import (
     add_cell,
+    add_packed,
     atomic_replace,
     atomic_store,
     load_cell,
     local_array,
     prefetch,
     relax,
+    unpack,
 )
 from gpuboost_numpy.team import N_THREADS, in_parts
 
 MIN_PIECE_ROWS = 1024
 ROWS_AHEAD = 32
-TILE_CELLS = MAX_TILE_WIDTH * CODES
+FEATURE_CELLS = CODES + 8
+"""A feature's room while it is added up. With exactly CODES, all would share a few cache sets."""
+TILE_CELLS = MAX_TILE_WIDTH * FEATURE_CELLS
 
 # The entries for each node of a plan. WIDE is its slot among the int64 sums, or -1. PARENT is -1
 # if the node was added up, and otherwise the slot from which its sibling is to be subtracted.
 N_ROWS, WIDE, PARENT, PARENT_WIDE, PLAN_SIZE = range(5)
 # The entries for each piece: a stretch of one node's rows.
-SLOT, START, STOP, LOCK, PIECE_SIZE = range(5)
+SLOT, START, STOP, PIECE_SIZE = range(4)
 EMPTY, BUSY, FILLED = range(3)
 
 
@@ -53,10 +57,13 @@ class Histograms(NamedTuple):
 
 @cache
 def histogram_loop(n_channels: int) -> Any:
+    stride = FEATURE_CELLS * n_channels
+    add = add_packed if n_channels == 2 else add_cell
+
     @helper(n_channels)
     def add_rows(
-        out: Any,
-        cells: Any,
+        scratch: Any,
+        base: int,
         codes: Any,
         count: int,
         tiles: Any,
@@ -66,34 +73,34 @@ def histogram_loop(n_channels: int) -> Any:
         start: int,
         stop: int,
     ) -> None:
-        """For j below `count`, a row's code is at `codes[j]` and its cells start at `cells[j]`."""
-        at = start
+        """Add up `count` features, whose codes for row 0 are at `codes`, into `scratch[base:]`."""
+        at, first, last = start, codes[0], codes[count - 1]
+        are_adjacent = last - first == count - 1
         while at + 4 <= stop:  # four rows at once, to share the loop's upkeep
             if at + ROWS_AHEAD + 4 <= stop:
-                for ahead in range(at + ROWS_AHEAD, at + ROWS_AHEAD + 4):
-                    row = order[ahead]
+                for ahead in range(4):
+                    row = order[at + ROWS_AHEAD + ahead]
                     prefetch(channels, row * n_channels)
-                    prefetch(tiles, row * width + codes[0])
-                    prefetch(tiles, row * width + codes[count - 1])
+                    prefetch(tiles, row * width + first)
+                    prefetch(tiles, row * width + last)
             a, b, c, d = order[at], order[at + 1], order[at + 2], order[at + 3]
             of_a = load_cell(channels, a * n_channels, n_channels)
             of_b = load_cell(channels, b * n_channels, n_channels)
             of_c = load_cell(channels, c * n_channels, n_channels)
             of_d = load_cell(channels, d * n_channels, n_channels)
             for j in range(count):
-                cell, code = cells[j], codes[j]
-                add_cell(out, cell + np.int64(tiles[a * width + code]) * n_channels, of_a)
-                add_cell(out, cell + np.int64(tiles[b * width + code]) * n_channels, of_b)
-                add_cell(out, cell + np.int64(tiles[c * width + code]) * n_channels, of_c)
-                add_cell(out, cell + np.int64(tiles[d * width + code]) * n_channels, of_d)
+                cell, code = base + j * stride, first + j if are_adjacent else codes[j]
+                add(scratch, cell + np.int64(tiles[a * width + code]) * n_channels, of_a)
+                add(scratch, cell + np.int64(tiles[b * width + code]) * n_channels, of_b)
+                add(scratch, cell + np.int64(tiles[c * width + code]) * n_channels, of_c)
+                add(scratch, cell + np.int64(tiles[d * width + code]) * n_channels, of_d)
             at += 4
         for position in range(at, stop):
             row = order[position]
             of_row = load_cell(channels, row * n_channels, n_channels)
             for j in range(count):
-                add_cell(
-                    out, cells[j] + np.int64(tiles[row * width + codes[j]]) * n_channels, of_row
-                )
+                code = np.int64(tiles[row * width + codes[j]])
+                add(scratch, base + j * stride + code * n_channels, of_row)
 
     @in_parts(n_channels)
     def add_piece(
@@ -120,35 +127,38 @@ def histogram_loop(n_channels: int) -> Any:
         first, count = tile_starts[tile], tile_starts[tile + 1] - tile_starts[tile]
         if count == 0:
             return
-        slot, lock = pieces[piece + SLOT], pieces[piece + LOCK]
-        slot_size, first_cell = (
-            offsets[n_features] * n_channels,
-            offsets[features[first]] * n_channels,
-        )
-        size = offsets[features[first + count - 1] + 1] * n_channels - first_cell
-        place = slot * slot_size + first_cell
-        out, base = (narrow, place) if lock < 0 else (scratch, thread * TILE_CELLS * n_channels)
-
-        cells, codes = local_array(MAX_TILE_WIDTH, np.int64), local_array(MAX_TILE_WIDTH, np.int64)
+        base, codes = thread * MAX_TILE_WIDTH * stride, local_array(MAX_TILE_WIDTH, np.int64)
         for j in range(count):
-            cells[j] = base + offsets[features[first + j]] * n_channels - first_cell
-            codes[j] = tile * n_rows * width + features[first + j] - tile * width
-        for k in range(size):
-            out[base + k] = 0
+            feature = features[first + j]
+            codes[j] = tile * n_rows * width + feature - tile * width
+            for k in range((offsets[feature + 1] - offsets[feature]) * n_channels):
+                scratch[base + j * stride + k] = 0
         start, stop = pieces[piece + START], pieces[piece + STOP]
-        add_rows(out, cells, codes, count, tiles, width, channels, order, start, stop)
-        if lock < 0:
-            return
+        add_rows(scratch, base, codes, count, tiles, width, channels, order, start, stop)
 
-        lock, turn, state = lock * n_tiles + tile, 0, EMPTY
+        slot, slot_size = pieces[piece + SLOT], offsets[n_features] * n_channels
+        wide_slot, lock, turn, state = (
+            plan[slot * PLAN_SIZE + WIDE],
+            slot * n_tiles + tile,
+            0,
+            EMPTY,
+        )
         while not atomic_replace(locks, lock, state, BUSY):
             turn, state = relax(turn), FILLED
-        for k in range(size):
-            narrow[place + k] = scratch[base + k] + (narrow[place + k] if state == FILLED else 0)
-        if plan[slot * PLAN_SIZE + WIDE] >= 0:
-            place = plan[slot * PLAN_SIZE + WIDE] * slot_size + first_cell
-            for k in range(size):
-                wide[place + k] = scratch[base + k] + (wide[place + k] if state == FILLED else 0)
+        for j in range(count):
+            feature, source = features[first + j], base + j * stride
+            cell, n_codes = offsets[feature] * n_channels, offsets[feature + 1] - offsets[feature]
+            if n_channels == 2:
+                for code in range(n_codes):
+                    unpack(scratch, source + 2 * code)
+            place = slot * slot_size + cell
+            for k in range(n_codes * n_channels):
+                narrow[place + k] = scratch[source + k] + (
+                    0 if state == EMPTY else narrow[place + k]
+                )
+            place = wide_slot * slot_size + cell
+            for k in range(n_codes * n_channels * (wide_slot >= 0)):
+                wide[place + k] = scratch[source + k] + (0 if state == EMPTY else wide[place + k])
         atomic_store(locks, lock, FILLED)
 
     @loop(n_channels)
@@ -168,7 +178,7 @@ def histogram_loop(n_channels: int) -> Any:
         locks: np.ndarray,
         scratch: np.ndarray,
     ) -> None:
-        """`bounds` and `parent` are for just these nodes. An empty `parent` means no subtraction."""
+        """`bounds` and `parent` are for just these nodes. No parents means no subtraction."""
         narrow, wide, plan = sums
         n_slots, n_tiles, n_wide, n_added = len(bounds) // 2, len(tile_starts) - 1, 0, 0
         for slot in range(n_slots):
@@ -187,18 +197,16 @@ def histogram_loop(n_channels: int) -> Any:
         if board[N_THREADS] > 1:
             even_share = n_added * n_tiles // (4 * board[N_THREADS]) + 1
             piece_rows = max(MIN_PIECE_ROWS, min(even_share, BLOCK_ROWS))
-        end, n_locks = 0, 0
+        end = 0
         for slot in range(n_slots):
             start, size = bounds[2 * slot], plan[slot * PLAN_SIZE + N_ROWS]
             if plan[slot * PLAN_SIZE + PARENT] >= 0:
                 continue
-            count, lock = max(1, -(-size // piece_rows)), -1
-            if count > 1 or plan[slot * PLAN_SIZE + WIDE] >= 0:
-                lock, n_locks = n_locks, n_locks + 1
-                for tile in range(n_tiles):
-                    locks[lock * n_tiles + tile] = EMPTY
+            for tile in range(n_tiles):
+                locks[slot * n_tiles + tile] = EMPTY
+            count = max(1, -(-size // piece_rows))
             for k in range(count):
-                pieces[end + SLOT], pieces[end + LOCK] = slot, lock
+                pieces[end + SLOT] = slot
                 pieces[end + START] = start + size * k // count
                 pieces[end + STOP] = start + size * (k + 1) // count
                 end += PIECE_SIZE

@@ -45,7 +45,8 @@ def local_array(_: Any, size: Any, dtype: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         item = context.get_data_type(dtype.instance_type)
-        space = cgutils.alloca_once(builder, ir.ArrayType(item, size.literal_value))
+        with builder.goto_entry_block():  # not alloca_once, whose zeroing takes seconds to compile
+            space = builder.alloca(ir.ArrayType(item, size.literal_value))
         space.align = 64
         return builder.bitcast(space, item.as_pointer())
 
@@ -104,6 +105,36 @@ def add_cell(_: Any, array: Any, index: Any, values: Any) -> Any:
         builder.store(builder.add(builder.load(address, align=4), cell), address, align=4)
 
     return types.void(array, types.int64, values), emit
+
+
+@intrinsic
+def add_packed(_: Any, array: Any, index: Any, values: Any) -> Any:
+    """`add_cell` for two int32, as one int64, which is a fifth faster. The sum needs `unpack`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(
+            element(context, builder, array, *arguments[:2]), I64.as_pointer()
+        )
+        low, high = (
+            builder.sext(value, I64) for value in cgutils.unpack_tuple(builder, arguments[2])
+        )
+        packed = builder.add(low, builder.shl(high, I64(32)))
+        builder.store(builder.add(builder.load(address), packed), address)
+
+    return types.void(array, types.int64, values), emit
+
+
+@intrinsic
+def unpack(_: Any, array: Any, index: Any) -> Any:
+    """Give back what a negative first entry borrowed from the second in `add_packed`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(element(context, builder, array, *arguments), I64.as_pointer())
+        packed = builder.load(address)
+        borrowed = builder.shl(builder.and_(packed, I64(2**31)), I64(1))
+        builder.store(builder.add(packed, borrowed), address)
+
+    return types.void(array, types.int64), emit
 
 
 @intrinsic

@@ -54,7 +54,7 @@ def stack_loop(program: Program) -> Any:
 
 
 def thread_stride(n_groups: int, n_sums: int) -> int:
-    """The room that one thread's sums take, with a gap that keeps threads off each other's lines."""
+    """The room that one thread's sums take, with a gap that keeps threads' cache lines apart."""
     return n_groups * n_sums + LINE
 
 

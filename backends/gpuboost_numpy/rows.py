@@ -8,6 +8,7 @@ import numpy as np
 from gpuboost.backend.tracer import Program
 from gpuboost_numpy.compiler import loop
 from gpuboost_numpy.formulas import evaluator, pick
+from gpuboost_numpy.intrinsics import local_array
 from gpuboost_numpy.team import in_parts
 
 PIECE_ROWS = 8192
@@ -77,12 +78,17 @@ def partition_loop(program: Program) -> Any:
         at = part * PIECE_SIZE
         node, start, stop = pieces[at + NODE], pieces[at + START], pieces[at + STOP]
         column, question = feature[node] * n_rows, pick(questions, node)
+        # Three tight loops beat one: the loads all overlap, and the questions vectorize.
+        sides = local_array(PIECE_ROWS, np.uint8)
+        for i in range(stop - start):
+            sides[i] = columns[column + order[start + i]]
+        for i in range(stop - start):
+            sides[i] = goes_left((sides[i], question), 0)[0]
         front, back = start, stop - 1
-        for position in range(start, stop):
-            row = order[position]
-            spare[front] = spare[back] = row  # the wrong one is overwritten later: no branch
-            is_left = np.int64(goes_left((columns[column + row], question), 0)[0])
-            front, back = front + is_left, back + is_left - 1
+        for i in range(stop - start):
+            spare[front] = spare[back] = order[start + i]  # one is overwritten later: no branch
+            front += sides[i]
+            back += sides[i] - 1
         pieces[at + N_LEFT] = front - start
 
     @loop(program.digest)

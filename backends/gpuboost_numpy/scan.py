@@ -32,7 +32,7 @@ def find_size(n_channels: int) -> int:
 def blank_cuts(n_nodes: int, n_channels: int) -> tuple[Cuts, tuple[np.ndarray, ...]]:
     """The result of a scan, and the same arrays as the loop takes them."""
     sums = np.empty((3, n_channels, n_nodes))
-    cut = tuple(np.empty(n_nodes, dtype) for dtype in (np.float64, np.int32, np.int32, bool))
+    cut: Any = tuple(np.empty(n_nodes, dtype) for dtype in (np.float64, np.int32, np.int32, bool))
     return Cuts(*cut, *map(tuple, sums)), (*cut, sums.ravel())
 
 
@@ -60,24 +60,34 @@ def scan_loop(score_program: Program, allowed_program: Program, n_channels: int)
         return types.UniTuple(types.float64, n_channels)(running, types.int64, extras), emit
 
     @helper(n_channels)
-    def run_up(cells: Any, start: int, n_codes: int, running: Any, codes: Any, missing: Any) -> int:
+    def run_up(cells: Any, start: int, n_codes: int, running: Any, missing: Any) -> int:
         """Note the running sums after each occupied code, and return how many there are."""
         total, count = local_array(n_channels, np.int64), 0
         for channel in range(n_channels):
             total[channel], missing[channel] = bits_of(MAGIC), cells[start + channel]
         for code in range(1, n_codes):
-            occupied = 0
+            occupied = np.int64(0)
             for channel in range(n_channels):
                 cell = np.int64(cells[start + code * n_channels + channel])
                 total[channel] += cell
                 running[channel * STRIDE + count] = total[channel]
                 occupied |= cell
-            codes[count] = code
             count += occupied != 0
         for channel in range(n_channels):  # repeats change no result, and spare a scalar tail
             for lane in range(LANES):
                 running[channel * STRIDE + count + lane] = total[channel]
         return count
+
+    @helper(n_channels)
+    def occupied_code(cells: Any, start: int, rank: int) -> int:
+        """The code of `run_up`'s entry `rank`. Noting every code there would cost a third more."""
+        code = 0
+        while rank >= 0:
+            code, occupied = code + 1, 0
+            for channel in range(n_channels):
+                occupied |= cells[start + code * n_channels + channel]
+            rank -= occupied != 0
+        return code
 
     zeros = (0,) * n_channels
 
@@ -117,7 +127,7 @@ def scan_loop(score_program: Program, allowed_program: Program, n_channels: int)
             return
         is_wide, parent = plan[at + N_ROWS] > BLOCK_ROWS, plan[at + PARENT]
         running, scores = local_array(running_size, np.int64), local_array(STRIDE, np.int64)
-        codes, missing_sums = local_array(CODES, np.uint8), local_array(n_channels, np.int64)
+        missing_sums, best_rank = local_array(n_channels, np.int64), 0
 
         for j in range(n_features * group // n_groups, n_features * (group + 1) // n_groups):
             feature = np.int64(features[j])
@@ -144,9 +154,9 @@ def scan_loop(score_program: Program, allowed_program: Program, n_channels: int)
             if not is_allowed:
                 continue
             if is_wide:
-                count = run_up(wide, wide_start, n_codes, running, codes, missing_sums)
+                count = run_up(wide, wide_start, n_codes, running, missing_sums)
             else:
-                count = run_up(cells, start, n_codes, running, codes, missing_sums)
+                count = run_up(cells, start, n_codes, running, missing_sums)
 
             missing = load_cell(missing_sums, 0, n_channels)
             total, n_sides = sums_at(running, count, missing), 1
@@ -163,9 +173,13 @@ def scan_loop(score_program: Program, allowed_program: Program, n_channels: int)
                 k = 0
                 while scores[k] != top:
                     k += 1
-                if top > best or codes[k] < finds[find + CODE]:
+                if top > best or k < best_rank:
                     finds[find + SCORE], finds[find + FEATURE], best = top, feature, top
-                    finds[find + CODE], finds[find + SIDE] = codes[k], side
+                    finds[find + SIDE], best_rank = side, k
+                    if is_wide:
+                        finds[find + CODE] = occupied_code(wide, wide_start, k)
+                    else:
+                        finds[find + CODE] = occupied_code(cells, start, k)
                     left = sums_at(running, k, extra)
                     for channel in range(n_channels):
                         finds[find + SUMS + channel] = left[channel]

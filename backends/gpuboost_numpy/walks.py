@@ -11,7 +11,7 @@ from gpuboost_numpy.formulas import evaluator, pick
 from gpuboost_numpy.intrinsics import Strided, local_array, read
 from gpuboost_numpy.team import in_parts
 
-PART_ROWS = 4096
+PART_ROWS = 16384
 FLIGHT = 64
 """Rows that take each step together, so that one's loads overlap with the others'."""
 FOREST_PART_ROWS = 4 * FLIGHT

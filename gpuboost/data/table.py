@@ -75,7 +75,7 @@ def _read_pandas(frame: pd.DataFrame, argument: str) -> np.ndarray:
 
 def _read_host_array(X: Any, argument: str) -> np.ndarray:
     if isinstance(X, np.ma.MaskedArray):
-        return X.astype(np.float64).filled(np.nan)
+        return np.ma.filled(X.astype(np.float64), np.nan)
     if type(X) is np.ndarray and X.dtype.kind in "biufmM":
         return X
     try:

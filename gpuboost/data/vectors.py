@@ -28,8 +28,10 @@ def require(holds: Array, values: Array, argument: str, rule: str) -> None:
 
 def read_vector(values: Any, n_rows: int, argument: str) -> Array:
     if isinstance(values, np.ma.MaskedArray):
-        values = np.where(np.ma.getmaskarray(values), None, values.data)
+        values = values.tolist()  # with None for masked values
     vector = values if is_foreign(values) else np.asarray(values)
+    if isinstance(values, list | tuple) and vector.dtype.kind == "U":
+        vector = np.array(values, dtype=object)  # or a NaN among words would become the word "nan"
     if vector.ndim == 2 and vector.shape[1] == 1:
         message = f"A column-vector {argument} was passed when a 1d array was expected"
         warnings.warn(message, DataConversionWarning, stacklevel=2)

@@ -55,7 +55,7 @@ class ForestEstimator(BaseEstimator):
     def _keep_model(self, forest: Forest, schema: Schema, backend: Backend) -> None:
         self.forest_, self._schema, self.backend_ = forest, schema, backend.name
         self.n_estimators_, self.n_features_in_ = forest.n_rounds, schema.n_features
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if schema.names is not None and all(isinstance(name, str) for name in schema.names):
             self.feature_names_in_ = np.array(schema.names, dtype=object)
 

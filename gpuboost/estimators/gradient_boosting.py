@@ -110,7 +110,7 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
 
         _warn_if_too_light(forest, params)
         self._keep_model(forest, schema, backend)
-        vars(self).update(task.attributes)
+        self.__dict__.update(task.attributes)
         self._loss, self.params_ = task.loss, asdict(params)
         self.evals_result_, self.best_score_ = monitor.history, monitor.kept_score
         return self
@@ -146,6 +146,6 @@ def _warn_if_too_light(forest: Forest, params: Params) -> None:
     if forest.tree_sizes.max() == 1 and 0 < heaviest < 2 * params.min_child_weight:
         warnings.warn(
             f"no tree could split: the rows' hessians add up to {heaviest:.3g}, and each child "
-            f"needs min_child_weight={params.min_child_weight:g}. Lower it, or scale the weights up",
+            f"needs min_child_weight={params.min_child_weight:g}. Lower it, or raise the weights",
             stacklevel=3,
         )

@@ -1,0 +1,5 @@
+import sys
+
+from gpuboost.cli import main
+
+sys.exit(main())

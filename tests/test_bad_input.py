@@ -1,0 +1,132 @@
+"""Bad input raises before any work, and names the cause."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from sklearn.exceptions import NotFittedError
+
+from gpuboost import GradientBoostingClassifier, GradientBoostingRegressor
+from gpuboost.estimators import gradient_boosting
+from samples import mixed_table
+
+X, Y = mixed_table(300, 3)
+FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
+
+
+def with_row_7(value, values=Y):
+    changed = values.astype(object if isinstance(value, str | None) else float)
+    changed[7] = value
+    return changed
+
+
+@pytest.fixture
+def no_work(monkeypatch):
+    monkeypatch.delattr(gradient_boosting, "boost")
+
+
+@pytest.mark.usefixtures("no_work")
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"X": X[:, 0]}, r"X must be 2-D.*\(300,\)"),
+        ({"X": X[:0], "y": Y[:0]}, "X has no rows"),
+        ({"X": X[:, :0]}, "X has 0 feature"),
+        ({"X": X * 1j}, "Complex data"),
+        ({"X": np.zeros((300, 1), "M8[s]")}, "X must hold real numbers"),
+        ({"X": scipy.sparse.csr_array(X)}, "X must be a dense table"),
+        ({"X": FRAME.assign(b="word")}, "column 'b' of X"),
+        ({"X": FRAME[["a", "b", "a"]]}, "more than one column named 'a'"),
+        ({"X": np.broadcast_to(0.0, (2**31, 1))}, "the limit is"),
+        ({"y": Y[:9]}, r"y must have one value for each of the 300 rows.*\(9,\)"),
+        ({"y": with_row_7(np.nan)}, "y must be finite.*row 7 is NaN"),
+        ({"y": with_row_7(-np.inf)}, "y must be finite.*row 7 is -inf"),
+        ({"y": with_row_7("high")}, "y must hold numbers, but row 7 is 'high'"),
+        ({"y": with_row_7(None)}, "y must hold numbers, but row 7 is None"),
+        ({"sample_weight": with_row_7(-1, Y**2)}, "sample_weight must not be negative.*row 7"),
+        ({"sample_weight": with_row_7(np.inf, Y**2)}, "sample_weight must be finite.*row 7"),
+        ({"sample_weight": Y * 0}, "sample_weight is all zero"),
+        ({"X_val": X}, "X_val and y_val must be passed together"),
+        ({"X_val": X[:, :2], "y_val": Y}, "X_val has 2 features"),
+        ({"X_val": X, "y_val": with_row_7(np.nan)}, "y_val must be finite.*row 7"),
+        ({"X_val": X, "y_val": Y, "eval_set": [(X, Y)]}, "not both"),
+        ({"eval_set": [X, Y]}, "eval_set must be a list of"),
+        ({"eval_set": [(X, Y), (X, Y[1:])]}, r"y of eval_set\[1\] must have one value"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        GradientBoostingRegressor().fit(**{"X": X, "y": Y} | arguments)
+
+
+@pytest.mark.usefixtures("no_work")
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"y": Y}, "continuous target, use a regressor.*row 0"),
+        ({"y": np.arange(300)}, "300 distinct values in 300 rows"),
+        ({"y": with_row_7(np.nan, Y > 0)}, "row 7 is NaN"),
+        ({"y": with_row_7(None, np.where(Y > 0, "a", "b"))}, "missing labels, but row 7"),
+        ({"y": with_row_7("a", Y > 0)}, "mixes labels"),
+        ({"y": ["a", "b", np.nan] * 100}, "missing labels, but row 2"),
+        ({"y": Y > 0, "X_val": X, "y_val": with_row_7(2, Y > 0)}, "y_val must hold only.*row 7"),
+    ],
+)
+def test_bad_labels(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        GradientBoostingClassifier().fit(X, **arguments)
+
+
+@pytest.mark.usefixtures("no_work")
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("loss", "log_loss"),
+        ("method", "exact"),
+        ("n_estimators", 0),
+        ("n_estimators", 2.5),
+        ("learning_rate", 0),
+        ("learning_rate", np.nan),
+        ("max_depth", -1),
+        ("max_depth", True),
+        ("max_bins", 256),
+        ("min_child_weight", -1),
+        ("reg_lambda", np.inf),
+        ("reg_alpha", -0.1),
+        ("reg_gamma", "auto"),
+        ("early_stopping_rounds", 0),
+        ("random_state", -1),
+        ("n_jobs", 0),
+        ("backend", "cuda"),
+    ],
+)
+def test_bad_parameters(name, value):
+    with pytest.raises(ValueError, match=f"^{name} .*{value}"):
+        GradientBoostingRegressor(**{name: value}).fit(X, Y)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (FRAME[["a", "c", "b"]], "another order.*'c', 'b'"),
+        (FRAME[["a", "b"]], "lacks the columns 'c'"),
+        (FRAME.assign(d=1), "not fitted on: 'd'"),
+        (X[:, :2], "X has 2 features"),
+    ],
+)
+def test_other_columns_at_predict(table, message):
+    model = GradientBoostingRegressor(n_estimators=1).fit(FRAME, Y)
+    with pytest.raises(ValueError, match=message):
+        model.predict(table)
+
+
+def test_a_failed_fit_leaves_the_estimator_as_it_was():
+    model = GradientBoostingClassifier(n_estimators=2)
+    with pytest.raises(ValueError, match="y_val"):
+        model.fit(X, Y > 0, X_val=X, y_val=Y)
+    with pytest.raises(NotFittedError):
+        model.predict(X)
+    expected = model.fit(X, Y > 0).predict(X)
+    with pytest.raises(ValueError, match="y_val"):
+        model.fit(X[:, :2], np.where(Y > 0, "a", "b"), X_val=X[:, :2], y_val=Y)
+    assert (model.predict(X) == expected).all()

@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gpuboost import GradientBoostingClassifier, GradientBoostingRegressor
+from gpuboost.data.binning import SAMPLE_ROWS, bin_table
+from gpuboost_numpy import NumpyBackend
+
+EXACT = {"n_estimators": 1, "learning_rate": 1, "reg_lambda": 0}
+
+
+def thresholds_of(loops, x, weight=None, max_bins=255):
+    with loops:
+        weight = None if weight is None else loops.asarray(weight)
+        _, edges = bin_table(loops, np.asarray(x)[:, None], weight, max_bins, 0)
+    return edges.thresholds[0, : edges.n_codes[0] - 2]
+
+
+def test_few_values_get_a_bin_each(backend):
+    assert_array_equal(thresholds_of(backend.open(), [3.0, 1, np.nan, 1, 8]), [2, 5.5])
+    assert_array_equal(thresholds_of(backend.open(), np.arange(255.0)), np.arange(254) + 0.5)
+
+
+def test_many_values_get_bins_of_equal_weight(backend):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=3000)
+    weight = np.exp(x)
+    x[:300] = np.nan
+    thresholds = thresholds_of(backend.open(), x, weight, max_bins=10)
+    shares = np.bincount(np.searchsorted(thresholds, x[300:]), weight[300:]) / weight[300:].sum()
+    assert_allclose(shares, np.full(10, 0.1), atol=0.01)
+
+
+def test_a_common_value_gets_one_bin_and_leaves_the_rest_to_others():
+    rng = np.random.default_rng(0)
+    x = np.where(rng.random(50_000) < 0.8, 0, rng.normal(size=50_000))
+    codes = np.searchsorted(thresholds_of(NumpyBackend(1), x), x)
+    assert len(np.unique(codes)) > 240
+    assert np.mean(x[codes == codes[x == 0][0]] != 0) < 0.001
+
+
+@pytest.mark.parametrize("max_bins", [2, 3, 16, 255])
+def test_there_are_never_more_bins_than_asked_for(max_bins):
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        x = rng.choice(600, 3000, p=rng.dirichlet(np.full(600, 10 ** rng.uniform(-2.5, 1))))
+        thresholds = thresholds_of(NumpyBackend(1), x.astype(float), max_bins=max_bins)
+        assert 0 < len(thresholds) < max_bins
+        assert (np.diff(thresholds) > 0).all()
+
+
+def test_a_flag_that_the_sample_misses_can_still_be_split():
+    X = np.zeros((SAMPLE_ROWS * 30, 2), np.float32)
+    X[:, 1], X[12_345, 0], X[777, 1] = np.nan, 1, 5
+    y = X[:, 0] * 100.0 + (X[:, 1] == 5)
+    assert_allclose(GradientBoostingRegressor(**EXACT).fit(X, y).predict(X), y, atol=1e-9)
+
+
+def test_epoch_seconds_one_apart(backend):
+    X = 1.8e9 + np.arange(200.0)[:, None]
+    y = np.arange(200) >= 100
+    model = backend.fit(GradientBoostingClassifier(n_estimators=1, max_depth=1), X, y)
+    assert_array_equal(backend.call(model.predict, X), y)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_extreme_and_neighbouring_values_are_told_apart(backend, dtype):
+    one, largest = dtype(1), np.finfo(dtype).max
+    tiny = np.finfo(dtype).smallest_subnormal
+    values = [-np.inf, -largest, 0, tiny, one, np.nextafter(one, 2), largest, np.inf, np.nan]
+    X, y = np.array(values, dtype)[:, None], np.arange(9.0)
+    model = backend.fit(GradientBoostingRegressor(**EXACT, max_depth=5), X, y)
+    assert_allclose(backend.call(model.predict, X), y, atol=1e-12)
+
+
+@pytest.mark.parametrize(("like", "expected"), [(0, 0.0), (10, 10.0)])
+def test_each_split_learns_the_side_of_missing_values(backend, like, expected):
+    X, y = np.array([[1], [2], [3], [4], [np.nan]]), np.array([0.0, 0, 10, 10, like])
+    model = backend.fit(GradientBoostingRegressor(**EXACT, max_depth=1), X, y)
+    assert_allclose(backend.call(model.predict, X[4:]), [expected], atol=1e-12)
+
+
+@pytest.mark.parametrize("n_low", [2, 8])
+def test_a_missing_value_first_seen_at_predict_follows_the_heavier_child(backend, n_low):
+    X = np.arange(10.0)[:, None]
+    model = backend.fit(
+        GradientBoostingRegressor(**EXACT, max_depth=1), X, 1.0 * (X[:, 0] >= n_low)
+    )
+    assert_allclose(backend.call(model.predict, X * np.nan), float(n_low < 5), atol=1e-12)
+
+
+def test_a_high_value_is_not_taken_for_missing(backend):
+    X = np.array([[0, 1], [0, 2], [0, np.nan], [0, np.nan], [1, 9], [1, 9]])
+    y = np.array([0.0, 0, 1, 1, 50, 50])
+    model = backend.fit(GradientBoostingRegressor(**EXACT, max_depth=2), X, y)
+    assert_allclose(backend.call(model.predict, np.array([[0, 9.0], [0, np.inf]])), 0, atol=1e-12)
