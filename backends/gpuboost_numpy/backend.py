@@ -18,7 +18,7 @@ from gpuboost_numpy.intrinsics import Strided
 from gpuboost_numpy.rows import Rows, link, list_rows, partition_loop, room_for_pieces
 from gpuboost_numpy.team import Team
 
-SORTED_CELLS = 2**19
+SORTED_CELLS = 2**18
 MIN_HISTOGRAM_BYTES = 2**23
 SCANNED_CELLS = 2**13
 """About how many cells one part of a scan takes."""
@@ -51,10 +51,11 @@ class NumpyBackend:
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         items = list(items)
-        if (n_threads := min(self._team.n_threads, len(items))) <= 1:
-            return [function(item) for item in items]
-        with ThreadPoolExecutor(n_threads, "gpuboost") as executor:
-            return list(executor.map(function, items))
+        # This thread takes a share too, since only what it frees serves the rest of the fit.
+        n_own = -(-len(items) // self._team.n_threads)
+        with ThreadPoolExecutor(max(1, self._team.n_threads - 1), "gpuboost") as executor:
+            others = executor.map(function, items[n_own:])
+            return [*map(function, items[:n_own]), *others]
 
     def columns_per_block(self, n_rows: int) -> int:
         return max(1, SORTED_CELLS // n_rows)
@@ -213,7 +214,7 @@ class NumpyBackend:
     def walk(
         self, bins: Any, goes_left: Formula, tree: Tree, n_nodes: int, out: Array = None
     ) -> np.ndarray:
-        out = np.empty(bins.n_rows, np.int32) if out is None else out
+        out = self._buffer("spare", bins.n_rows, np.int32)[: bins.n_rows]
         self._asking(walks.walk_loop, goes_left, np.uint8(0), tree)(
             self._team.board(bins.n_rows),
             -(-bins.n_rows // walks.PART_ROWS),

@@ -183,13 +183,13 @@ def histogram_loop(n_channels: int) -> Any:
         n_slots, n_tiles, n_wide, n_added = len(bounds) // 2, len(tile_starts) - 1, 0, 0
         for slot in range(n_slots):
             at, size = slot * PLAN_SIZE, bounds[2 * slot + 1] - bounds[2 * slot]
-            plan[at + N_ROWS], plan[at + WIDE], plan[at + PARENT], family = size, -1, -1, size
+            plan[at + N_ROWS], plan[at + WIDE], plan[at + PARENT], sibling = size, -1, -1, 0
             if len(parent):
-                family += bounds[2 * (slot ^ 1) + 1] - bounds[2 * (slot ^ 1)]
-                if 2 * size + slot % 2 > family:
+                sibling = bounds[2 * (slot ^ 1) + 1] - bounds[2 * (slot ^ 1)]
+                if size + slot % 2 > sibling:
                     plan[at + PARENT] = above = parent[slot] - first_parent
                     plan[at + PARENT_WIDE] = parent_plan[above * PLAN_SIZE + WIDE]
-            if family > BLOCK_ROWS:
+            if max(size, sibling) > BLOCK_ROWS:
                 plan[at + WIDE], n_wide = n_wide, n_wide + 1
             n_added += size if plan[at + PARENT] < 0 else 0
 

@@ -186,7 +186,7 @@ class Backend(Protocol):
     def walk(
         self, bins: Bins, goes_left: Formula, tree: Tree, n_nodes: int, out: Array = None
     ) -> Array:
-        """The int32 leaf of every row. `goes_left` gets the uint8 code."""
+        """The int32 leaf of every row, valid until the next `walk` or `partition`."""
 
     # Using a forest. `trees` holds them end to end, each numbering its nodes from 0, and `roots`
     # has their int64 positions. `goes_left` gets the table's value as float64.

@@ -106,7 +106,7 @@ def _summarise_columns(
     is_new = xp.concat([is_first, ordered[:, 1:] != ordered[:, :-1]], axis=1)
     if has_missing:
         is_new = is_new & (xp.arange(n_rows, device=device) < n_present)
-    n_distinct = xp.sum(xp.astype(is_new, xp.int32), axis=1, dtype=xp.int32)
+    n_distinct = xp.count_nonzero(is_new, axis=1)
     is_few = n_distinct <= max_bins
     few_values = to_host(ordered[is_new & is_few[:, None]])
     counts = to_host(n_distinct)

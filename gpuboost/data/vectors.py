@@ -104,7 +104,7 @@ def find_classes(labels: Array, argument: str) -> np.ndarray:
 
 
 def encode_labels(labels: Array, classes: np.ndarray, argument: str) -> Array:
-    """Each label's position in `classes`, as int32."""
+    """Each label's position in `classes`."""
     xp, device = place_of(labels)
     if classes.dtype.kind in "iuf" and labels.dtype == getattr(xp, classes.dtype.name):
         known = xp.asarray(classes, device=device)
@@ -119,4 +119,4 @@ def encode_labels(labels: Array, classes: np.ndarray, argument: str) -> Array:
         codes = np.array([position.get(label, -1) for label in distinct])[rows_label]
         found = codes >= 0
     require(found, labels, argument, "must hold only labels that the training rows have")
-    return xp.astype(codes, xp.int32)
+    return xp.astype(codes, xp.uint8 if len(classes) <= 256 else xp.int32)
