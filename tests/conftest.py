@@ -1,17 +1,28 @@
 """The back-end fixture. `pytest --backends=numpy,portable` names the ones that must run."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
+from importlib import import_module
 
 import array_api_strict
 import numpy as np
 import pytest
+from gpu_tools import machines
 
 from gpuboost import use_backend
 from gpuboost.backend.arrays import to_host
 from gpuboost.backend.selector import open_backend
 
-BACKENDS = ("numpy", "portable", "portable-strict")
+BACKENDS = ("numpy", "portable", "portable-strict", "cupy-emulated")
+"""The default. "cupy" and "portable-cupy" need a GPU, and run only if they are named."""
+
+ON_CUPY_ARRAYS = {
+    "cupy-emulated": ("cupy", machines.emulated),
+    "portable-cupy-emulated": ("portable", machines.emulated),
+    "cupy": ("cupy", machines.real),
+    "portable-cupy": ("portable", machines.real),
+}
 
 
 @dataclass
@@ -48,7 +59,21 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         named = metafunc.config.getoption("backends")
-        metafunc.parametrize("backend", named.split(",") if named else BACKENDS, indirect=True)
+        names = named.split(",") if named else BACKENDS
+        if metafunc.definition.get_closest_marker("kernels_only"):
+            names = [name for name in names if name.startswith("cupy")] or ["cupy-emulated"]
+        values = [pytest.param(name, marks=pytest.mark.on_a_backend) for name in names]
+        metafunc.parametrize("backend", values, indirect=True)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "kernels_only: of the back ends, run only on CUDA's")
+    config.addinivalue_line("markers", "on_a_backend: given to all that use the fixture")
+    config.addinivalue_line("markers", "last: run after all other tests")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.get_closest_marker("last") is not None)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -62,13 +87,30 @@ def pytest_runtest_makereport(item):
 @pytest.fixture
 def backend(request):
     """Estimators made with default arguments run on this back end."""
-    case = {
-        "numpy": BackendCase("numpy", np.asarray),
-        "portable": BackendCase("portable", np.asarray),
-        "portable-strict": BackendCase("portable", on_strict_device),
-    }[request.param]
-    with use_backend(case.name):
+    with ExitStack() as stack:
+        if request.param in ON_CUPY_ARRAYS:
+            name, machine = ON_CUPY_ARRAYS[request.param]
+            case = BackendCase(name, stack.enter_context(machine()).asarray)
+        else:
+            case = {
+                "numpy": BackendCase("numpy", np.asarray),
+                "portable": BackendCase("portable", np.asarray),
+                "portable-strict": BackendCase("portable", on_strict_device),
+            }[request.param]
+        stack.enter_context(use_backend(case.name))
         yield case
+
+
+@pytest.fixture
+def emulated_cupy():
+    with machines.emulated() as cupy:
+        yield cupy
+
+
+@pytest.fixture
+def emulated_machine(emulated_cupy):
+    """The stand-in's settings, and its counts of launches, waits and bytes."""
+    return import_module("gpu_tools.gpu_model").machine
 
 
 @pytest.fixture(autouse=True)

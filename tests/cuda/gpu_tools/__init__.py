@@ -1,0 +1,1 @@
+"""What it takes to check the CUDA back end without a GPU."""
