@@ -5,20 +5,34 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpuboost.backend.selector import available_backends, use_backend
+    from gpuboost.boosting.monitor import Progress
+    from gpuboost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
     from gpuboost.estimators.classifier import GradientBoostingClassifier
+    from gpuboost.estimators.ranker import GradientBoostingRanker
     from gpuboost.estimators.regressor import GradientBoostingRegressor
+    from gpuboost.losses.metrics import Metric
 
 __all__ = [
+    "AdaBoostClassifier",
+    "AdaBoostRegressor",
     "GradientBoostingClassifier",
+    "GradientBoostingRanker",
     "GradientBoostingRegressor",
+    "Metric",
+    "Progress",
     "available_backends",
     "use_backend",
 ]
 
 # Imported on first use: scikit-learn takes a second to load, which `gpuboost --help` can't spare.
 _MODULES = {
+    "AdaBoostClassifier": "estimators.adaboost",
+    "AdaBoostRegressor": "estimators.adaboost",
     "GradientBoostingClassifier": "estimators.classifier",
+    "GradientBoostingRanker": "estimators.ranker",
     "GradientBoostingRegressor": "estimators.regressor",
+    "Metric": "losses.metrics",
+    "Progress": "boosting.monitor",
     "available_backends": "backend.selector",
     "use_backend": "backend.selector",
 }

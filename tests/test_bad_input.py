@@ -105,6 +105,72 @@ def test_bad_parameters(name, value):
         GradientBoostingRegressor(**{name: value}).fit(X, Y)
 
 
+POSITIVE, OFFSET = np.exp(Y), np.zeros(300)
+VALIDATED = {"X_val": X, "y_val": Y}
+
+
+@pytest.mark.usefixtures("no_work")
+@pytest.mark.parametrize(
+    ("parameters", "arguments", "message"),
+    [
+        ({"loss": "poisson"}, {"y": with_row_7(-1, POSITIVE)}, "poisson loss, but row 7 is -1"),
+        ({"loss": "gamma"}, {"y": with_row_7(0, POSITIVE)}, "gamma loss, but row 7 is 0"),
+        ({"loss": "tweedie"}, {"y": POSITIVE, **VALIDATED}, "y_val .* tweedie loss"),
+        ({"quantile": 0.3}, {}, "quantile applies only to"),
+        ({"loss": "poisson", "tweedie_power": 1.2}, {}, "tweedie_power applies only to"),
+        ({"loss": "tweedie", "tweedie_power": 2.5}, {}, "tweedie_power must be"),
+        ({"loss": "huber", "quantile": [0.1, 0.9]}, {}, "quantile can be a list only"),
+        ({"loss": "quantile", "quantile": [0.1, 1]}, {}, "quantile must be"),
+        ({"loss": "quantile", "quantile": [0.1, 0.9]}, {"y": np.c_[Y, Y]}, "one column"),
+        ({}, {"y": np.c_[Y, with_row_7(np.nan)]}, "row 7 is NaN"),
+        ({}, {"y": np.c_[Y, Y], **VALIDATED}, "y_val must have as many columns"),
+        ({}, {"offset": with_row_7(np.inf)}, "offset must be finite.*row 7"),
+        ({}, {"offset": np.c_[Y, Y]}, "offset must have a column for each of the 1"),
+        ({}, {"offset": OFFSET, **VALIDATED}, "pass both offset and offset_val"),
+        ({}, {"qid": OFFSET}, "qid is needed by GradientBoostingRanker"),
+        ({"offset_column": 0}, {"offset": OFFSET}, "either offset or offset_column"),
+        ({"offset_column": "b"}, {"X": FRAME}, "offset_column 'b' of X must be finite"),
+        ({"offset_column": 0, "monotone_constraints": {0: 1}}, {}, "not a feature"),
+        ({"monotone_constraints": {"z": 1}}, {"X": FRAME}, "column 'z', but X has 'a', 'b', 'c'"),
+        ({"monotone_constraints": {"a": 1}}, {}, "column 'a', but X has 3 columns"),
+        ({"monotone_constraints": {"a": 1, 0: -1}}, {"X": FRAME}, "a column twice"),
+        ({"monotone_constraints": [1, 0]}, {}, "each of the 3 columns"),
+        ({"monotone_constraints": {0: 2}}, {}, "-1, 0 or 1"),
+        ({"interaction_constraints": [0, 1]}, {}, "lists of columns"),
+        ({"interaction_constraints": [[0, 3]]}, {}, "names the column 3"),
+        ({"early_stopping_rounds": 5}, {}, "needs validation data"),
+        ({"eval_metric": "mae"}, {}, "needs validation data"),
+        ({"eval_metric": "auc"}, VALIDATED, "one of 'squared_error', 'rmse', 'mae'"),
+        ({"eval_metric": np.dot}, VALIDATED, "direction"),
+        ({"learning_rate": [0.1, 0.2], "n_estimators": 3}, {}, "2 rates for 3 rounds"),
+        ({"learning_rate": lambda index: 0.5 - index / 10}, {}, r"learning_rate\(5\)"),
+        ({"max_leaves": 1}, {}, "max_leaves must be"),
+        ({"subsample": 0}, {}, "subsample must be"),
+        ({"callbacks": print}, {}, "a list of functions"),
+    ],
+)
+def test_what_cannot_work_together(parameters, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        GradientBoostingRegressor(**parameters).fit(**{"X": X, "y": Y} | arguments)
+
+
+@pytest.mark.usefixtures("no_work")
+@pytest.mark.parametrize(
+    ("parameters", "arguments", "message"),
+    [
+        ({"loss": "exponential"}, {}, "needs two classes, but y has 3"),
+        ({"monotone_constraints": {0: 1}}, {}, "3 or more classes"),
+        ({"class_weight": {"0": 2}}, {}, "class_weight names '0'"),
+        ({"class_weight": {0: -2}}, {}, r"class_weight\[0\] must be"),
+        ({"class_weight": {0: 0, 1: 0, 2: 0}}, {}, "a weight of zero"),
+        ({}, {"offset": OFFSET}, "a column for each of the 3 outputs"),
+    ],
+)
+def test_what_cannot_work_with_three_classes(parameters, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        GradientBoostingClassifier(**parameters).fit(X, np.arange(300) % 3, **arguments)
+
+
 @pytest.mark.parametrize(
     ("table", "message"),
     [

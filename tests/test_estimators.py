@@ -14,7 +14,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from gpuboost import GradientBoostingClassifier, GradientBoostingRegressor
+from gpuboost import (
+    AdaBoostClassifier,
+    AdaBoostRegressor,
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+)
 from samples import mixed_table, targets
 
 X, SIGNAL = mixed_table(600)
@@ -22,7 +27,11 @@ SMALL = {"n_estimators": 3, "max_depth": 3}
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-@pytest.mark.parametrize("kind", [GradientBoostingRegressor, GradientBoostingClassifier])
+@pytest.mark.filterwarnings("ignore:no tree could split")
+@pytest.mark.parametrize(
+    "kind",
+    [GradientBoostingRegressor, GradientBoostingClassifier, AdaBoostClassifier, AdaBoostRegressor],
+)
 def test_scikit_learn_estimator_checks(kind):
     results = check_estimator(kind(), on_fail=None)
     not_passed = {r["check_name"]: r["exception"] for r in results if r["status"] != "passed"}

@@ -5,17 +5,21 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuboost.backend.arrays import to_host
-from gpuboost.backend.operands import leaves
+from gpuboost.backend.operands import Max, Sum, Table, leaves
 from gpuboost.backend.portable import PortableBackend
 from gpuboost.backend.protocol import BLOCK_ROWS, Links, Tree
 from gpuboost.data.binning import bin_table
-from gpuboost.tree.split import Question, any_feature, goes_left
+from gpuboost.tree.questions import Question, goes_left
 from samples import mixed_table
 
 
 def spread(xp, left, total, node, feature):
     """A score that depends on every channel."""
     return sum(xp.abs(a * (b - a)) for a, b in zip(left, total, strict=True))
+
+
+def any_feature(xp, node, feature):
+    return feature >= 0
 
 
 def alternating(xp, node, feature):
@@ -73,3 +77,40 @@ def test_sums_at_the_limit_of_a_block(backend):
     X = (np.random.default_rng(0).random((n_rows, 3)) < [0.01, 0.02, 0.4]).astype(float)
     channels = np.tile(np.array([-65_535, 65_535], np.int32), (n_rows, 1))
     assert_as_portable(backend, X, channels, None, np.arange(3, dtype=np.int32), any_feature)
+
+
+@pytest.mark.parametrize("fraction", [0.1, 0.5, 0.999])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(("n_rows", "n_groups"), [(1, 1), (300, 90), (20_000, 3)])
+def test_quantiles_by_group(backend, n_rows, n_groups, weighted, fraction):
+    rng = np.random.default_rng(n_rows)
+    groups = rng.integers(0, n_groups, n_rows, dtype=np.int32)
+    values = (rng.normal(size=n_rows) * 10.0 ** rng.integers(-1, 4, n_rows)).round(1)
+    weights = rng.integers(0, 4, n_rows) if weighted else np.ones(n_rows, np.int64)
+    with backend.open() as loops:
+        given = loops.asarray(values), loops.asarray(weights) if weighted else None
+        found = loops.quantile_by(loops.asarray(groups), n_groups, *given, fraction)
+        lower, upper = map(to_host, found)
+    for group in range(n_groups):
+        ordered = np.sort(values[groups == group].repeat(weights[groups == group]))
+        share = fraction * len(ordered)
+        expected = ordered[[int(np.ceil(share)) - 1, int(share)]] + 0.0 if share else np.zeros(2)
+        assert np.array([lower[group], upper[group]]).tobytes() == expected.tobytes()
+
+
+def test_reductions_over_ranges(backend):
+    def formula(xp, j, own, others):
+        return Sum(xp.astype(others[j] < own, xp.int64)), Max(others[j] - own)
+
+    rng = np.random.default_rng(0)
+    values, starts = rng.normal(size=300), rng.integers(0, 200, 300)
+    stops = starts + rng.integers(0, 100, 300)
+    with backend.open() as loops:
+        operands = formula, loops.asarray(values), Table(loops.asarray(values))
+        bounds = loops.asarray(starts), loops.asarray(stops)
+        counts, gaps = map(to_host, loops.reduce_ranges(*bounds, *operands))
+        ranks = to_host(loops.reduce_ranges(0, 300, *operands)[0])
+    differences = [values[a:b] - own for a, b, own in zip(starts, stops, values, strict=True)]
+    assert_array_equal(counts, [np.sum(each < 0) for each in differences])
+    assert_array_equal(gaps, [np.abs(each).max(initial=0) for each in differences])
+    assert_array_equal(ranks, values.argsort().argsort())

@@ -4,9 +4,16 @@ import array_api_strict
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.base import clone
 
 from conftest import on_strict_device
-from gpuboost import GradientBoostingClassifier, GradientBoostingRegressor
+from gpuboost import (
+    AdaBoostClassifier,
+    AdaBoostRegressor,
+    GradientBoostingClassifier,
+    GradientBoostingRanker,
+    GradientBoostingRegressor,
+)
 from gpuboost.backend.portable import PortableBackend
 from samples import mixed_table, targets
 
@@ -32,6 +39,92 @@ def test_on_every_back_end(backend, task, weighted):
     assert model.evals_result_ == reference.evals_result_
     for method in ("predict", "apply") + ("predict_proba",) * (task != "regression"):
         assert_array_equal(backend.call(getattr(model, method), X), getattr(reference, method)(X))
+
+
+def pseudo_huber(xp, y, score):
+    spread = xp.sqrt(1.0 + (score - y) ** 2)
+    return (score - y) / spread, 1.0 / spread
+
+
+def not_traceable(xp, y, score):
+    return score - y, xp.ones(score.shape, dtype=score.dtype, device=score.device)
+
+
+ALL_CONTROLS = {
+    "max_leaves": 7,
+    "min_samples_leaf": 9,
+    "subsample": 0.8,
+    "colsample_bytree": 0.8,
+    "colsample_bynode": 0.7,
+    "monotone_constraints": {5: 1, 0: -1},
+    "interaction_constraints": [[0, 1, 5], [2, 5]],
+}
+FEATURES = {
+    "gradient binary": (GradientBoostingClassifier(method="gradient"), "binary"),
+    "gradient multiclass": (GradientBoostingClassifier(method="gradient"), "multiclass"),
+    "gradient poisson": (GradientBoostingRegressor(method="gradient", loss="poisson"), "positive"),
+    "absolute": (GradientBoostingRegressor(loss="absolute_error", subsample=0.7), "regression"),
+    "huber": (GradientBoostingRegressor(loss="huber", eval_metric=["mae", "huber"]), "regression"),
+    "quantiles": (GradientBoostingRegressor(loss="quantile", quantile=[0.8, 0.3]), "regression"),
+    "gamma": (GradientBoostingRegressor(loss="gamma", eval_metric=["rmse", "gamma"]), "positive"),
+    "tweedie with an offset": (
+        GradientBoostingRegressor(loss="tweedie", offset_column=6),
+        "positive",
+    ),
+    "exponential": (
+        GradientBoostingClassifier(loss="exponential", class_weight="balanced"),
+        "binary",
+    ),
+    "curves": (
+        GradientBoostingClassifier(eval_metric=["auc", "average_precision", "error_rate"]),
+        "binary",
+    ),
+    "own loss": (GradientBoostingRegressor(loss=pseudo_huber), "regression"),
+    "own loss on whole arrays": (GradientBoostingRegressor(loss=not_traceable), "regression"),
+    "two targets": (GradientBoostingRegressor(), "two"),
+    "controls": (GradientBoostingClassifier(**ALL_CONTROLS), "binary"),
+    "ranker": (GradientBoostingRanker(eval_metric="ndcg@5"), "multiclass"),
+    "adaboost": (AdaBoostClassifier(), "binary"),
+    "samme by resampling": (AdaBoostClassifier(resample=True), "multiclass"),
+    "adaboost.r2": (AdaBoostRegressor(), "regression"),
+}
+
+
+@pytest.mark.parametrize("feature", FEATURES)
+def test_each_feature_on_every_back_end(backend, feature):
+    model, task = FEATURES[feature]
+    rng, (X, signal) = np.random.default_rng(0), mixed_table(300)
+    y = (targets(signal) | {"positive": np.exp(signal / 2), "two": np.c_[signal, signal**2]})[task]
+    X = np.c_[X, rng.random(300)]
+    arguments = {"X": X, "y": y, "sample_weight": rng.uniform(0.5, 2, 300)}
+    if "eval_metric" in model.get_params():
+        arguments |= {"X_val": X[:100], "y_val": y[:100]}
+    if isinstance(model, GradientBoostingRanker):
+        arguments |= {"qid": np.arange(300) % 7, "qid_val": np.arange(100) // 20}
+    fitted = backend.fit(clone(model).set_params(n_estimators=3, max_depth=3), **arguments)
+    reference = clone(fitted).set_params(backend="numpy", n_jobs=1).fit(**arguments)
+    assert len(reference.forest_.nodes.gain) > 15
+    assert fitted.forest_ == reference.forest_
+    assert getattr(fitted, "evals_result_", None) == getattr(reference, "evals_result_", None)
+    method = "predict_proba" if hasattr(model, "predict_proba") else "predict"
+    assert_array_equal(backend.call(getattr(fitted, method), X), getattr(reference, method)(X))
+
+
+@pytest.mark.parametrize("feature", ["huber", "controls", "ranker", "samme by resampling"])
+def test_each_new_loop_on_any_number_of_threads(feature):
+    model, task = FEATURES[feature]
+    X, signal = mixed_table(40_000)
+    arguments = {"qid": np.arange(len(X)) // 70} if feature == "ranker" else {}
+    model = clone(model).set_params(n_estimators=2, max_depth=4)
+    if "eval_metric" in model.get_params():
+        model.set_params(eval_metric="auto")
+    forests = [
+        model.set_params(backend=name, n_jobs=n_jobs)
+        .fit(X, targets(signal)[task], **arguments)
+        .forest_
+        for name, n_jobs in [("portable", 1), ("numpy", 1), ("numpy", 2), ("numpy", 7)]
+    ]
+    assert all(forest == forests[0] for forest in forests)
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -95,4 +188,4 @@ def test_a_tree_of_usual_depth_reads_nothing_back(monkeypatch):
     GradientBoostingRegressor(backend="portable", n_estimators=1, max_depth=10).fit(X, y)
     assert reads == []
     GradientBoostingRegressor(backend="portable", n_estimators=1, max_depth=12).fit(X, y)
-    assert 1 <= len(reads) <= 2  # the count of live nodes, at each level past the tenth
+    assert 1 <= len(reads) <= 3  # the count of live nodes, once a level from the tenth on

@@ -15,6 +15,7 @@ from gpuboost_numpy import histograms, maps, scan, walks
 from gpuboost_numpy.bins import Bins, encode
 from gpuboost_numpy.histograms import Histograms, Sums
 from gpuboost_numpy.intrinsics import Strided
+from gpuboost_numpy.quantiles import quantiles
 from gpuboost_numpy.rows import Rows, link, list_rows, partition_loop, room_for_pieces
 from gpuboost_numpy.team import Team
 
@@ -99,6 +100,32 @@ class NumpyBackend:
         )
         total = np.add.reduce(sums)
         return tuple(total[k : n_groups * n_sums : n_sums].copy() for k in range(n_sums))
+
+    def quantile_by(
+        self, groups: Array, n_groups: int, values: Array, weights: Array | None, fraction: float
+    ) -> tuple[Array, Array]:
+        n_rows = len(groups)
+        n_parts = max(1, min(self._team.n_threads, n_rows // max(n_groups, maps.PART_ROWS)))
+        grouped_weights = None if weights is None else self._buffer("weights", n_rows, np.int64)
+        grouped = self._buffer("values", n_rows, np.float64), grouped_weights
+        places, out = (
+            np.zeros(n_parts * maps.thread_stride(n_groups, 1), np.int64),
+            np.zeros((2, n_groups)),
+        )
+        board = self._team.board(4 * n_rows)
+        quantiles(board, groups, values, weights, fraction, n_parts, places, *grouped, *out)
+        return out[0], out[1]
+
+    def reduce_ranges(
+        self, starts: Array | int, stops: Array | int, formula: Formula, *operands: Any
+    ) -> Any:
+        program, loop = self._compiled(maps.ranges_loop, formula, (0, *operands))
+        n_rows = count_rows((starts, stops, *operands)) or 0
+        out = program.arrange([np.empty(n_rows, output.dtype) for output in program.outputs])
+        length = stops - starts if isinstance(stops, int) and isinstance(starts, int) else 64
+        step = 1 + maps.PART_ROWS * 4 // max(length, 1)
+        loop(self._team.board(n_rows * length // 2), n_rows, step, ((starts, stops), operands, out))
+        return out
 
     def root(self, bins: Any, chosen: Array | None) -> Rows:
         order = self._buffer("order", bins.n_rows, np.int32)[: bins.n_rows]

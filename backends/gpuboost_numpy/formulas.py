@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpuboost.backend.tracer import Operation, Program
-from gpuboost_numpy.intrinsics import F64, I8, I64, call_external, element
+from gpuboost_numpy.intrinsics import F64, I64, call_external, element
 
 _BUILDER_METHODS = {  # for integers, and for floats
     "add": ("add", "fadd"),
@@ -67,29 +67,60 @@ def evaluator(program: Program) -> Any:
 
 @intrinsic
 def pick(_: Any, arrays: Any, index: Any) -> Any:
-    """One entry of each array in nested tuples, as a flat tuple."""
+    """One entry of each array in nested tuples, as a flat tuple. A number stands for itself."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         found = _leaves(builder, arrays, arguments[0])
         entries = [_load(context, builder, kind, array, arguments[1]) for kind, array in found]
         return context.make_tuple(builder, signature.return_type, entries)
 
-    return types.Tuple([kind.dtype for kind in _leaf_types(arrays)])(arrays, types.int64), emit
+    kinds = [getattr(kind, "dtype", kind) for kind in _leaf_types(arrays)]
+    return types.Tuple(kinds)(arrays, types.int64), emit
 
 
 @cache
-def collectors(program: Program) -> tuple[Any, Any, Any]:
-    """`clear(out)`, `keep(out, row, results, totals) -> totals` and `merge(out, totals)`.
+def collectors(program: Program, *stored: str) -> tuple[Any, Any, Any, Any]:
+    """What loops do with results. `totals` has an int64 for each output, a `Max` as its bits.
 
-    `totals` has an int64 for each output. A `Max` is a magnitude, whose bits order as it does.
+    - `fold(results, totals)` returns the totals with one more row's results.
+    - `store(out, row, values)` writes the outputs whose kind is among `stored`.
+    - `clear(out)` and `merge(out, totals)` start and add to the reductions that threads share.
     """
     kinds = [output.kind for output in program.outputs]
+    totals_type = types.UniTuple(types.int64, len(kinds))
 
     def reductions(context: Any, builder: Any, kind: Any, out: Any) -> Iterator[tuple[int, Any]]:
         for position, (array_type, array) in enumerate(_leaves(builder, kind, out)):
             if kinds[position] != "row":
                 address = element(context, builder, array_type, array)
                 yield position, builder.bitcast(address, I64.as_pointer())
+
+    @intrinsic
+    def fold(_: Any, results: Any, totals: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            values, running = (cgutils.unpack_tuple(builder, each) for each in arguments)
+            for position, (value, total) in enumerate(zip(values, running, strict=True)):
+                if kinds[position] == "sum":
+                    running[position] = builder.add(total, value)
+                elif kinds[position] == "max":  # of magnitudes, whose bits order as they do
+                    bits = builder.bitcast(value, I64)
+                    running[position] = call_external(builder, "llvm.smax.i64", I64, total, bits)
+            return context.make_tuple(builder, totals_type, running)
+
+        return totals_type(results, totals_type), emit
+
+    @intrinsic
+    def store(_: Any, out: Any, row: Any, values: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            for position, (array_type, array) in enumerate(_leaves(builder, out, arguments[0])):
+                if kinds[position] in stored:
+                    address = element(context, builder, array_type, array, arguments[1])
+                    value = builder.extract_value(arguments[2], position)
+                    convert = builder.zext if value.type == cgutils.bool_t else builder.bitcast
+                    writing = builder.store(convert(value, address.type.pointee), address)
+                    writing.set_metadata("noalias", _operands(builder))
+
+        return types.void(out, types.int64, values), emit
 
     @intrinsic
     def clear(_: Any, out: Any) -> Any:
@@ -100,26 +131,6 @@ def collectors(program: Program) -> tuple[Any, Any, Any]:
         return types.void(out), emit
 
     @intrinsic
-    def keep(_: Any, out: Any, row: Any, results: Any, totals: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            values, running = (cgutils.unpack_tuple(builder, each) for each in arguments[2:])
-            for position, (array_type, array) in enumerate(_leaves(builder, out, arguments[0])):
-                value, total = values[position], running[position]
-                if kinds[position] == "sum":
-                    running[position] = builder.add(total, value)
-                elif kinds[position] == "max":
-                    bits = builder.bitcast(value, I64)
-                    running[position] = call_external(builder, "llvm.smax.i64", I64, total, bits)
-                else:
-                    address = element(context, builder, array_type, array, arguments[1])
-                    stored = builder.zext(value, I8) if value.type == cgutils.bool_t else value
-                    builder.store(stored, address).set_metadata("noalias", _operands(builder))
-            return context.make_tuple(builder, signature.return_type, running)
-
-        running = types.UniTuple(types.int64, len(kinds))
-        return running(out, types.int64, results, running), emit
-
-    @intrinsic
     def merge(_: Any, out: Any, totals: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
             for position, address in reductions(context, builder, out, arguments[0]):
@@ -127,9 +138,9 @@ def collectors(program: Program) -> tuple[Any, Any, Any]:
                 total = builder.extract_value(arguments[1], position)
                 builder.atomic_rmw(how, address, total, "monotonic")
 
-        return types.void(out, types.UniTuple(types.int64, len(kinds))), emit
+        return types.void(out, totals_type), emit
 
-    return clear, keep, merge
+    return fold, store, clear, merge
 
 
 def _leaf_types(kind: Any) -> list[Any]:

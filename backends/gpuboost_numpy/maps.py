@@ -1,4 +1,4 @@
-"""The loops that run a formula on every row: `apply`, `stack` and `sum_by`."""
+"""The loops that run a formula on every row: `apply`, `stack`, `sum_by`, `reduce_ranges`."""
 
 from functools import cache
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuboost.backend.tracer import Program
 from gpuboost_numpy.compiler import loop
-from gpuboost_numpy.formulas import collectors, evaluator
+from gpuboost_numpy.formulas import collectors, evaluator, pick
 from gpuboost_numpy.intrinsics import add_cell, load_cell, local_array
 from gpuboost_numpy.team import LINE, in_parts
 
@@ -17,14 +17,16 @@ STAGED_ROWS = 256
 
 @cache
 def apply_loop(program: Program) -> Any:
-    evaluate, (clear, keep, merge) = evaluator(program), collectors(program)
+    evaluate, (fold, store, clear, merge) = evaluator(program), collectors(program, "row")
     zeros = (0,) * len(program.outputs)
 
     @in_parts(program.digest)
     def apply_rows(part: int, thread: int, n_rows: int, operands: Any, out: Any, at: int) -> None:
         totals = zeros
         for row in range(part * PART_ROWS, min((part + 1) * PART_ROWS, n_rows)):
-            totals = keep(out[0], at + row, evaluate(operands, row), totals)
+            results = evaluate(operands, row)
+            store(out[0], at + row, results)
+            totals = fold(results, totals)
         merge(out[0], totals)
 
     @loop(program.digest)
@@ -51,6 +53,27 @@ def stack_loop(program: Program) -> Any:
         stack_rows(board, -(-n_rows // PART_ROWS), (n_rows, operands, out))
 
     return stack
+
+
+@cache
+def ranges_loop(program: Program) -> Any:
+    evaluate, (fold, store, _, _) = evaluator(program), collectors(program, "sum", "max")
+    zeros = (0,) * len(program.outputs)
+
+    @in_parts(program.digest)
+    def reduce_rows(part: int, thread: int, n_rows: int, step: int, given: Any) -> None:
+        bounds, operands, out = given
+        for row in range(part * step, min((part + 1) * step, n_rows)):
+            (start, stop), totals = pick(bounds, row), zeros
+            for j in range(start, stop):
+                totals = fold(evaluate((j, operands), row), totals)
+            store(out, row, totals)
+
+    @loop(program.digest)
+    def reduce_ranges(board: np.ndarray, n_rows: int, step: int, given: Any) -> None:
+        reduce_rows(board, -(-n_rows // step), (n_rows, step, given))
+
+    return reduce_ranges
 
 
 def thread_stride(n_groups: int, n_sums: int) -> int:

@@ -1,13 +1,13 @@
 """Scales for turning floats into integers, whose sums don't depend on the order of addition."""
 
 from fractions import Fraction
-from functools import cache
+from functools import lru_cache
 from math import isfinite
 from typing import Any
 
 from gpuboost.backend.arrays import to_host
 from gpuboost.backend.operands import Array, Formula, Max, Namespace, Sum, count_rows
-from gpuboost.backend.protocol import Backend
+from gpuboost.backend.protocol import BLOCK_ROWS, Backend
 
 WIDE_BITS = 61
 
@@ -20,6 +20,29 @@ def scale_for(xp: Namespace, bound: Array, bits: Array) -> Array:
 
 def to_wide(xp: Namespace, value: Array, scale: Array) -> Array:
     return xp.astype(xp.round(value * scale), xp.int64)
+
+
+def to_whole_weights(backend: Backend, weight: Array | None, total_bits: int) -> Array | None:
+    """int64 weights in the same proportions, with a total under 2**total_bits. None stays None."""
+    if weight is None:
+        return None
+    bits = total_bits - weight.shape[0].bit_length()
+    return backend.apply(_whole_weight, weight, backend.apply(largest_of, weight), bits)
+
+
+def largest_of(xp: Namespace, value: Array) -> Max:
+    return Max(value)
+
+
+def _whole_weight(xp: Namespace, weight: Array, largest: Array, bits: Array) -> Array:
+    return xp.astype(xp.ceil(weight * scale_for(xp, largest, bits)), xp.int64)  # none drops to 0
+
+
+def narrow_scale(xp: Namespace, total: Array, largest: Array) -> Array:
+    """The scale of a histogram channel, from the sum and the maximum of its magnitudes."""
+    # By the maximum alone, one outlier would flatten every other row.
+    block_bound = xp.minimum(total, BLOCK_ROWS * largest)
+    return scale_for(xp, block_bound * (1 + 2**-10), 31)  # with room for rounding
 
 
 def row_bits(n_rows: int) -> int:
@@ -42,7 +65,7 @@ def exact_sum(backend: Backend, term: Formula, *operands: Any) -> Fraction | flo
     return (int(to_host(high)) + Fraction(int(to_host(low)), 2**bits)) / Fraction(scale)
 
 
-@cache
+@lru_cache
 def _sum_formulas(term: Formula) -> tuple[Formula, Formula]:
     def largest_term(xp: Namespace, operands: Any) -> Max:
         return Max(term(xp, *operands))

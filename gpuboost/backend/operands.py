@@ -36,14 +36,14 @@ def map_operands(function: Callable[[Any, bool], Any], operands: Any, table: boo
     if isinstance(operands, Table):
         return map_operands(function, operands.values, True)
     if isinstance(operands, tuple):
-        return _same_kind(operands, [map_operands(function, item, table) for item in operands])
+        return same_kind(operands, [map_operands(function, item, table) for item in operands])
     return None if operands is None else function(operands, table)
 
 
 def map_results(function: Callable[[Any], Any], results: Any) -> Any:
     """Replace each value, `Sum` or `Max` by `function(result)`."""
     if isinstance(results, tuple) and not isinstance(results, Sum | Max):
-        return _same_kind(results, [map_results(function, item) for item in results])
+        return same_kind(results, [map_results(function, item) for item in results])
     return None if results is None else function(results)
 
 
@@ -65,5 +65,5 @@ def count_rows(operands: Any) -> int | None:
     return None
 
 
-def _same_kind(original: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:
+def same_kind(original: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:
     return getattr(original, "_make", tuple)(items)

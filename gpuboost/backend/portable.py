@@ -13,10 +13,12 @@ from gpuboost.backend.operands import (
     Max,
     Namespace,
     Sum,
+    Table,
     count_rows,
     leaves,
     map_operands,
     map_results,
+    same_kind,
 )
 from gpuboost.backend.protocol import BinEdges, Cuts, Links, Tree
 from gpuboost.backend.whole_arrays import WholeArrays
@@ -108,6 +110,46 @@ class PortableBackend:
     ) -> tuple[Array, ...]:
         results = [self._spread(result, groups.shape) for result in self._run(formula, *operands)]
         return tuple(self._group_sums(groups, n_groups, results))
+
+    def quantile_by(
+        self, groups: Array, n_groups: int, values: Array, weights: Array | None, fraction: float
+    ) -> tuple[Array, Array]:
+        xp = self.xp
+        weights = xp.ones_like(groups, dtype=xp.int64) if weights is None else weights
+        [totals] = self._group_sums(groups, n_groups, [weights])
+        order = xp.argsort(values, stable=False)
+        order = xp.take(order, xp.argsort(xp.take(groups, order), stable=True))
+        running = xp.cumulative_sum(xp.take(weights, order))
+        share = fraction * xp.astype(totals, xp.float64)
+
+        def first_to_reach(weight: Array) -> Array:
+            target = xp.cumulative_sum(totals) - totals + xp.astype(weight, xp.int64)
+            found = xp.searchsorted(running[: order.shape[0] - 1], target)
+            return xp.where(totals > 0, xp.take(values, xp.take(order, found)) + 0.0, 0.0)
+
+        return first_to_reach(xp.ceil(share)), first_to_reach(xp.floor(share) + 1)
+
+    def reduce_ranges(
+        self, starts: Array | int, stops: Array | int, formula: Formula, *operands: Any
+    ) -> Any:
+        xp, shape = self.xp, (count_rows((starts, stops, *operands)) or 0,)
+        first, stop = (self._spread(bound, shape)[:, None] for bound in (starts, stops))
+        by_row = [self._as_column(operand) for operand in operands]
+        longest, step = max(1, int(xp.max(stop - first))), max(1, WORKING_CELLS // shape[0])
+        totals: list[Array] = []
+        for offset in range(0, longest, step):
+            j = first + self._arange(offset, min(offset + step, longest))
+            inside, earlier = j < stop, iter(totals)
+
+            def reduce(result: Sum | Max, inside: Array = inside, earlier: Any = earlier) -> Array:
+                values = xp.where(inside, self._spread(result.value, inside.shape), 0)
+                if isinstance(result, Sum):
+                    return xp.sum(values, axis=1) + next(earlier, 0)
+                return xp.maximum(xp.max(xp.abs(values), axis=1), next(earlier, 0.0))
+
+            results = map_results(reduce, self._run(formula, xp.where(inside, j, 0), *by_row))
+            totals = leaves(results)
+        return results
 
     def root(self, bins: Any, chosen: Array | None) -> Array:
         nodes = self.xp.zeros(bins.n_rows, dtype=self.xp.int32, device=self.device)
@@ -243,6 +285,11 @@ class PortableBackend:
         bounds = xp.searchsorted(ordered, self._arange(0, n_groups + 1))
         running = (xp.cumulative_sum(xp.take(c, order), include_initial=True) for c in channels)
         return [xp.diff(xp.take(sums, bounds)) for sums in running]
+
+    def _as_column(self, operand: Any) -> Any:
+        if isinstance(operand, tuple) and not isinstance(operand, Table):
+            return same_kind(operand, map(self._as_column, operand))
+        return operand[:, None] if getattr(operand, "ndim", 0) else operand
 
     def _replace(self, array: Array, at: int, values: Array) -> Array:
         stop = at + values.shape[0]

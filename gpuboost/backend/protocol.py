@@ -119,7 +119,8 @@ class Backend(Protocol):
 
         A `Sum` or `Max` is a 0-D array, and so is every result if no operand has rows. With
         `out`, the results replace its entries from position `at`, and its others are kept. An
-        operand may be `out` itself only if there is a single result.
+        operand may be `out` itself if there is a single result, or as a table whose entries matter
+        only where nothing is written.
         """
 
     def stack(self, formula: Formula, *operands: Any, out: Array = None) -> Array:
@@ -129,6 +130,25 @@ class Backend(Protocol):
         self, groups: Array, n_groups: int, formula: Formula, *operands: Any
     ) -> tuple[Array, ...]:
         """Total each of a tuple of int64 results by the row's int32 group."""
+
+    def quantile_by(
+        self, groups: Array, n_groups: int, values: Array, weights: Array | None, fraction: float
+    ) -> tuple[Array, Array]:
+        """By group, the lowest values at which the running weight reaches, and exceeds, its share.
+
+        The share is `fraction`, between 0 and 1, times the group's weight, in float64. `weights`
+        are int64 with a total under 2**53, or None for ones. A group of no weight gets zeros, and
+        a zero is never negative. With NaN among the values, the results may be anything.
+        """
+
+    def reduce_ranges(
+        self, starts: Array | int, stops: Array | int, formula: Formula, *operands: Any
+    ) -> Any:
+        """For each row, reduce `formula(xp, j, *operands)` over `range(starts[row], stops[row])`.
+
+        Each result is a `Sum` or a `Max`, and becomes an array by row. `j`, `starts` and `stops`
+        are int64. With tables read at `j`, this visits the pairs within each segment.
+        """
 
     # Growing a tree.
 

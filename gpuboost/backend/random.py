@@ -1,9 +1,8 @@
 """Random numbers as a hash of counters, so that no draw depends on who makes it or when."""
 
-import numpy as np
+from hashlib import blake2b
 
 from gpuboost.backend.operands import Array, Namespace
-from gpuboost.backend.whole_arrays import on_host
 
 
 def random_bits(xp: Namespace, key: Array, counter: Array) -> Array:
@@ -22,7 +21,8 @@ def uniform(xp: Namespace, key: Array, counter: Array) -> Array:
     )
 
 
-def derive_key(seed: int, purpose: str) -> int:
-    """A key, which fits int64, for draws that are independent of those for any other purpose."""
-    counter = int.from_bytes(purpose.encode()[:7])
-    return int(on_host.run(random_bits, seed, counter) >> np.uint64(1))
+def derive_key(seed: int, purpose: str, index: int = 0) -> int:
+    """A key, which fits int64, for draws independent of those for any other purpose or index."""
+    return (
+        int.from_bytes(blake2b(f"{seed} {purpose} {index}".encode(), digest_size=8).digest()) >> 1
+    )

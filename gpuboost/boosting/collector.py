@@ -27,11 +27,9 @@ class Collector:
         if self._n_waiting_nodes >= BATCH_NODES:
             self._fetch()
 
-    def forest(self, baseline: list[float]) -> Forest:
+    def added_to(self, forest: Forest) -> Forest:
         self._fetch()
-        sizes, nodes = zip(*self._batches, strict=True)
-        joined = Nodes(*(np.concatenate(arrays) for arrays in zip(*nodes, strict=True)))
-        return Forest(np.array(baseline), np.concatenate(sizes), joined)
+        return forest.extended(self._batches)
 
     def _fetch(self) -> None:
         if not self._waiting:
@@ -48,7 +46,10 @@ class Collector:
         value, *sums = by_slot = np.zeros((3, len(root_of)))
         by_slot[:, in_use] = self._joined(leaves)
         if not np.isfinite(by_slot).all():
-            raise FloatingPointError("training diverged: lower learning_rate, or raise reg_lambda")
+            raise FloatingPointError(
+                "a gradient or a leaf is not finite: lower learning_rate, or raise reg_lambda, "
+                "or look into the loss if it is your own"
+            )
 
         # Find the live nodes from the roots down, then add up the leaves' sums from the bottom.
         left = root_of + left_child

@@ -4,17 +4,16 @@ from contextlib import closing
 
 from gpuboost.backend.protocol import Backend
 from gpuboost.boosting.collector import Collector
-from gpuboost.boosting.monitor import Monitor
+from gpuboost.boosting.monitor import Monitor, Results
 from gpuboost.boosting.params import Params
+from gpuboost.boosting.sampling import Sampler
 from gpuboost.boosting.scores import ScoredRows
+from gpuboost.boosting.trees import TreeFitter
 from gpuboost.data.binning import bin_table
 from gpuboost.data.dataset import Dataset
 from gpuboost.losses.base import Loss
+from gpuboost.losses.metrics import Scorer
 from gpuboost.model.forest import Forest
-from gpuboost.tree.derivatives import Derivatives
-from gpuboost.tree.grower import Criterion, Grower
-from gpuboost.tree.leaves import newton_leaves
-from gpuboost.tree.split import Penalties, accept_split, children_score
 
 
 def boost(
@@ -22,41 +21,41 @@ def boost(
     data: Dataset,
     validation: dict[str, Dataset],
     loss: Loss,
+    scorers: list[Scorer],
     params: Params,
     monitor: Monitor,
+    so_far: Forest | None,
 ) -> Forest:
+    """Add rounds to the forest `so_far`, or to the best constant, until the monitor says stop."""
+    measures = {
+        name: {s.name: s.bind(backend, rows) for s in scorers} for name, rows in validation.items()
+    }
     bins, edges = bin_table(backend, data.table, data.weight, params.max_bins, params.random_state)
     baseline = loss.baseline(backend, data)
-    training = ScoredRows(backend, data, bins, baseline)
+    so_far = so_far or Forest.constant(baseline)
+    training = ScoredRows(backend, data, bins, so_far)
     watched = {
-        name: ScoredRows(backend, rows, backend.encode(rows.table, edges)[0], baseline)
+        name: ScoredRows(backend, rows, backend.encode(rows.table, edges)[0], so_far)
         for name, rows in validation.items()
     }
-    penalties = Penalties(
-        params.reg_lambda, params.reg_alpha, params.reg_gamma, params.min_child_weight
-    )
-    derivatives, grower = Derivatives(backend), Grower(backend, bins, params.max_depth)
+    sampler, fitter = Sampler(backend, data, params), TreeFitter(backend, training, loss, params)
     collector = Collector(backend, edges.thresholds)
 
-    with closing(monitor.rounds()) as rounds:
+    def measure() -> Results:
+        return {
+            name: {metric: score(watched[name].scores) for metric, score in metrics.items()}
+            for name, metrics in measures.items()
+        }
+
+    with closing(monitor.rounds(so_far.n_rounds, measure)) as rounds:
         for index in rounds:
+            chosen_rows, weight = sampler.rows(index)
             for output, operands in enumerate(loss.operands(backend, data, training.scores)):
-                derivatives.update(loss.derivatives, operands, data.weight)
-                narrow, wide = derivatives.scales
-                criterion = Criterion(children_score, accept_split, (penalties, narrow))
-                grown = grower.grow(derivatives.channels, criterion)
-                sums = derivatives.wide_sums(training.find_leaves(grown), grown.n_nodes)
-                leaves = backend.apply(
-                    newton_leaves, sums, wide, penalties, loss.max_step, params.learning_rate
-                )
+                sample = sampler.for_tree(index * loss.n_outputs + output, chosen_rows)
+                grown, leaves = fitter.fit(output, operands, weight, sample, params.rate_of(index))
                 collector.add(grown, leaves)
                 training.add(output, leaves.value)
                 for rows in watched.values():
                     rows.find_leaves(grown)
                     rows.add(output, leaves.value)
-            results = {
-                name: {loss.name: loss.mean(backend, rows.data, rows.scores)}
-                for name, rows in watched.items()
-            }
-            monitor.record(index, results)
-    return collector.forest(baseline).first_rounds(monitor.kept_rounds)
+    return collector.added_to(so_far).first_rounds(monitor.kept_rounds)

@@ -1,4 +1,4 @@
-"""The settings of one fit, with nothing left at "auto"."""
+"""The settings of one fit, with nothing left at "auto" and with columns by position."""
 
 from dataclasses import dataclass
 
@@ -6,14 +6,38 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Params:
     loss: str
+    quantile: float | list[float] | None
+    tweedie_power: float | None
     method: str
     n_estimators: int
-    learning_rate: float
-    max_depth: int
+    learning_rate: float | list[float]
+    max_depth: int | None
+    max_leaves: int | None
     max_bins: int
     min_child_weight: float
+    min_samples_leaf: int
     reg_lambda: float
     reg_alpha: float
     reg_gamma: float
+    subsample: float
+    colsample_bytree: float
+    colsample_bynode: float
+    monotone_constraints: list[int] | None
+    interaction_constraints: list[list[int]] | None
+    offset_column: int | None
     early_stopping_rounds: int | None
+    random_state: int
+
+    def rate_of(self, round_index: int) -> float:
+        rate = self.learning_rate
+        return rate[round_index] if isinstance(rate, list) else rate
+
+
+@dataclass(frozen=True)
+class AdaBoostParams:
+    n_estimators: int
+    learning_rate: float
+    max_depth: int | None
+    max_bins: int
+    resample: bool
     random_state: int

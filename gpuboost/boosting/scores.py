@@ -3,16 +3,17 @@
 from gpuboost.backend.operands import Array, Table
 from gpuboost.backend.protocol import Backend, Bins
 from gpuboost.data.dataset import Dataset
+from gpuboost.model.forest import Forest
+from gpuboost.model.predictor import Predictor
 from gpuboost.tree.grower import Grown
 from gpuboost.tree.leaves import add_leaf_value
-from gpuboost.tree.split import goes_left
+from gpuboost.tree.questions import goes_left
 
 
 class ScoredRows:
-    def __init__(self, backend: Backend, data: Dataset, bins: Bins, baseline: list[float]) -> None:
-        xp, device = backend.xp, backend.device
+    def __init__(self, backend: Backend, data: Dataset, bins: Bins, so_far: Forest) -> None:
         self._backend, self.data, self.bins = backend, data, bins
-        self.scores = [xp.full(data.n_rows, b, dtype=xp.float64, device=device) for b in baseline]
+        self.scores = Predictor(backend, so_far).scores(data.table, data.offsets)
         self._leaf: Array = None
 
     def find_leaves(self, grown: Grown) -> Array:

@@ -1,11 +1,12 @@
 """Chooses each feature's bins: one per value where there are few, else weighted quantiles."""
 
-from math import frexp, inf
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuboost.backend.arrays import to_host
+from gpuboost.backend.fixed_point import to_whole_weights
 from gpuboost.backend.operands import Array, Namespace
 from gpuboost.backend.protocol import CODES, Backend, BinEdges, Bins
 from gpuboost.backend.random import derive_key, random_bits
@@ -69,8 +70,7 @@ def _summarise(
     xp = backend.xp
     if weight is not None:
         weight = weight if rows is None else xp.take(weight, backend.asarray(rows))
-        bits = TOTAL_WEIGHT_BITS - weight.shape[0].bit_length() - frexp(float(xp.max(weight)))[1]
-        weight = xp.astype(xp.ceil(weight * 2.0 ** min(bits, 1000)), xp.int64)
+        weight = to_whole_weights(backend, weight, TOTAL_WEIGHT_BITS)
 
     def summarise_block(features: range) -> list[_Summary]:
         columns = backend.columns(table, rows, features)

@@ -8,28 +8,51 @@ import numpy as np
 from gpuboost.backend.arrays import move, place_of
 from gpuboost.backend.operands import Array
 from gpuboost.backend.protocol import Backend
+from gpuboost.data.queries import Queries, group_by_query, read_query_ids
 from gpuboost.data.table import Schema, read_table
-from gpuboost.data.vectors import read_weights
+from gpuboost.data.vectors import read_numbers, read_weights
 
 
 class Arguments(NamedTuple):
     """One set's arguments to `fit`, or the names that the caller knows them by."""
 
-    X: Any
-    y: Any
-    sample_weight: Any = None
+    X: Any = "X"
+    y: Any = "y"
+    sample_weight: Any = "sample_weight"
+    offset: Any = "offset"
+    qid: Any = "qid"
 
 
 class Dataset(NamedTuple):
+    """On a back end's device, but for the table, which stays where it was to be read in pieces."""
+
     table: Array
-    target: Array
+    targets: tuple[Array, ...]
     weight: Array | None
+    offsets: tuple[Array, ...]
+    queries: Queries | None
 
     @property
     def n_rows(self) -> int:
         return self.table.shape[0]
 
-    def without_weightless_rows(self) -> "Dataset":
+    def target_of(self, output: int) -> Array:
+        return self.targets[output % len(self.targets)]
+
+    def offset_of(self, output: int) -> Array | None:
+        return self.offsets[output % len(self.offsets)] if self.offsets else None
+
+
+class CheckedRows(NamedTuple):
+    """Wherever the caller had them. `target` and `offset` may have several columns."""
+
+    table: Array
+    target: Array
+    weight: Array | None
+    offset: Array | None
+    query_ids: np.ndarray | None
+
+    def without_weightless_rows(self) -> "CheckedRows":
         """Rows of weight 0 are dropped outright, so that not even the bins can depend on them."""
         if self.weight is None:
             return self
@@ -37,26 +60,41 @@ class Dataset(NamedTuple):
         if xp.all(self.weight > 0):
             return self
         kept = xp.nonzero(self.weight > 0)[0]
-        return Dataset(*(_take_rows(array, kept) for array in self))
+        return CheckedRows._make(_take_rows(array, kept) for array in self)
 
-    def on(self, backend: Backend) -> "Dataset":
-        """With the vectors on the back end's device. The table stays, to be binned in pieces."""
-        vectors = (None if vector is None else backend.asarray(vector) for vector in self[1:])
-        return Dataset(self.table, *vectors)
+    def on(self, backend: Backend) -> Dataset:
+        queries = None
+        if self.query_ids is not None:
+            *arrays, n_queries = group_by_query(self.query_ids)
+            queries = Queries._make([*map(backend.asarray, arrays), n_queries])
+        weight = None if self.weight is None else backend.asarray(self.weight)
+        targets, offsets = columns_on(backend, self.target), columns_on(backend, self.offset)
+        return Dataset(self.table, targets, weight, offsets, queries)
 
 
-def read_dataset(
+def read_rows(
     given: Arguments, names: Arguments, read_target: Callable[[Any, int, str], Array]
-) -> tuple[Dataset, Schema]:
+) -> tuple[CheckedRows, Schema]:
     if given.y is None:
         raise ValueError(f"fit requires {names.y} to be passed, but the target {names.y} is None")
     table, schema = read_table(given.X, names.X)
     if (n_rows := table.shape[0]) == 0:
         raise ValueError(f"{names.X} has no rows")
-    target = read_target(given.y, n_rows, names.y)
-    return Dataset(
-        table, target, read_weights(given.sample_weight, n_rows, names.sample_weight)
-    ), schema
+    rows = CheckedRows(
+        table,
+        read_target(given.y, n_rows, names.y),
+        read_weights(given.sample_weight, n_rows, names.sample_weight),
+        None if given.offset is None else read_numbers(given.offset, n_rows, names.offset, True),
+        None if given.qid is None else read_query_ids(given.qid, n_rows, names.qid),
+    )
+    return rows, schema
+
+
+def columns_on(backend: Backend, array: Array | None) -> tuple[Array, ...]:
+    if array is None:
+        return ()
+    columns = [array] if array.ndim == 1 else [array[:, k] for k in range(array.shape[1])]
+    return tuple(map(backend.asarray, columns))
 
 
 def _take_rows(array: Array | None, rows: Array) -> Array | None:

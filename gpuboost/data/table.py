@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,17 @@ class Schema:
 
     n_features: int
     names: tuple[Any, ...] | None
+
+    def position(self, column: Any, parameter: str) -> int:
+        """Of a column given by name or by position. Where names are numbers, only they count."""
+        if self.names is not None and not isinstance(column, bool) and column in self.names:
+            return self.names.index(column)
+        is_number = isinstance(column, Integral) and not isinstance(column, bool)
+        names_are_numbers = any(isinstance(name, Integral) for name in self.names or ())
+        if is_number and not names_are_numbers and 0 <= int(column) < self.n_features:
+            return int(column)
+        has = f"{self.n_features} columns" if self.names is None else _listed(list(self.names))
+        raise ValueError(f"{parameter} names the column {column!r}, but X has {has}")
 
     def check(self, other: "Schema", argument: str, owner: str) -> None:
         if self.names is not None and other.names is not None and self.names != other.names:

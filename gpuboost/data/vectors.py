@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
-from gpuboost.backend.arrays import is_foreign, place_of, to_host
+from gpuboost.backend.arrays import is_foreign, move, place_of, to_host
 from gpuboost.backend.operands import Array
 
 MAX_MAGNITUDE = 1e100
@@ -20,23 +20,26 @@ def require(holds: Array, values: Array, argument: str, rule: str) -> None:
     """Raise, naming the first row for which `holds` is false."""
     xp, _ = place_of(holds)
     if not xp.all(holds):
-        row = int(xp.argmin(xp.astype(holds, xp.uint8)))
-        [value] = to_host(values[row : row + 1]).tolist()
+        first = int(xp.argmin(xp.astype(holds, xp.uint8)))
+        row = first // (holds.shape[1] if holds.ndim == 2 else 1)
+        [value] = to_host(xp.reshape(values, (-1,))[first : first + 1]).tolist()
         shown = "NaN" if isinstance(value, float) and value != value else repr(value)
         raise ValueError(f"{argument} {rule}, but row {row} is {shown}")
 
 
-def read_vector(values: Any, n_rows: int, argument: str) -> Array:
+def read_vector(values: Any, n_rows: int, argument: str, several: bool = False) -> Array:
+    """With `several`, it may also be a matrix of more than one column."""
     if isinstance(values, np.ma.MaskedArray):
         values = values.tolist()  # with None for masked values
     vector = values if is_foreign(values) else np.asarray(values)
     if isinstance(values, list | tuple) and vector.dtype.kind == "U":
         vector = np.array(values, dtype=object)  # or a NaN among words would become the word "nan"
     if vector.ndim == 2 and vector.shape[1] == 1:
-        message = f"A column-vector {argument} was passed when a 1d array was expected"
-        warnings.warn(message, DataConversionWarning, stacklevel=2)
+        if not several:
+            message = f"A column-vector {argument} was passed when a 1d array was expected"
+            warnings.warn(message, DataConversionWarning, stacklevel=2)
         vector = vector[:, 0]
-    if tuple(vector.shape) != (n_rows,):
+    if vector.ndim not in (1, 1 + several) or vector.shape[0] != n_rows or 0 in vector.shape[1:]:
         raise ValueError(
             f"{argument} must have one value for each of the {n_rows} rows, "
             f"but its shape is {tuple(vector.shape)}"
@@ -44,12 +47,13 @@ def read_vector(values: Any, n_rows: int, argument: str) -> Array:
     return vector
 
 
-def read_numbers(values: Any, n_rows: int, argument: str) -> Array:
-    """A float64 vector of finite numbers."""
-    vector = read_vector(values, n_rows, argument)
+def read_numbers(values: Any, n_rows: int, argument: str, several: bool = False) -> Array:
+    """Finite numbers, as float64."""
+    vector = read_vector(values, n_rows, argument, several)
     xp, _ = place_of(vector)
     if xp is np and vector.dtype.kind in "OUT":
-        vector, given = pd.to_numeric(vector.astype(object), errors="coerce"), vector
+        given = vector
+        vector = pd.to_numeric(given.astype(object).ravel(), errors="coerce").reshape(given.shape)
         require(~np.isnan(vector), given, argument, "must hold numbers")
     if not xp.isdtype(vector.dtype, ("bool", "integral", "real floating")):
         raise ValueError(f"{argument} must hold real numbers, not {vector.dtype}")
@@ -103,8 +107,10 @@ def find_classes(labels: Array, argument: str) -> np.ndarray:
     return classes
 
 
-def encode_labels(labels: Array, classes: np.ndarray, argument: str) -> Array:
-    """Each label's position in `classes`."""
+def encode_labels(
+    labels: Array, classes: np.ndarray, argument: str, excused: Array | None
+) -> Array:
+    """Each label's position in `classes`. Rows flagged in `excused` may have any label."""
     xp, device = place_of(labels)
     if classes.dtype.kind in "iuf" and labels.dtype == getattr(xp, classes.dtype.name):
         known = xp.asarray(classes, device=device)
@@ -118,5 +124,7 @@ def encode_labels(labels: Array, classes: np.ndarray, argument: str) -> Array:
         position = {label: index for index, label in enumerate(classes.astype(object))}
         codes = np.array([position.get(label, -1) for label in distinct])[rows_label]
         found = codes >= 0
+    if excused is not None:
+        found, codes = found | move(excused, *place_of(found)), xp.where(found, codes, 0)
     require(found, labels, argument, "must hold only labels that the training rows have")
     return xp.astype(codes, xp.uint8 if len(classes) <= 256 else xp.int32)

@@ -1,87 +1,87 @@
 """Gradient boosting for class labels."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from math import fsum
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 
 from gpuboost.backend.arrays import move, place_of, to_host
 from gpuboost.backend.operands import Array
-from gpuboost.backend.protocol import Backend
-from gpuboost.data.vectors import encode_labels, find_classes, read_labels
-from gpuboost.estimators.fitted import ForestEstimator, raw_scores
+from gpuboost.boosting.params import Params
+from gpuboost.data.dataset import Arguments, CheckedRows
+from gpuboost.data.vectors import MAX_MAGNITUDE, read_labels
+from gpuboost.estimators.docstring import with_shared_parameters
 from gpuboost.estimators.gradient_boosting import GradientBoosting, Task
-from gpuboost.estimators.parameters import one_of
-from gpuboost.losses.classification import BinaryLogLoss, MulticlassLogLoss
+from gpuboost.estimators.labels import ForestClassifier, classes_of, with_class_numbers
+from gpuboost.estimators.parameters import FUNCTION, NOT_NEGATIVE, one_of
+from gpuboost.losses.base import Loss
+from gpuboost.losses.classification import BinaryLogLoss, Exponential, MulticlassLogLoss
+from gpuboost.losses.custom import CustomLoss
 
 
-class ForestClassifier(ClassifierMixin, ForestEstimator):
-    """Labels and probabilities from the scores: one for two classes, otherwise one a class."""
-
-    classes_: np.ndarray
-
-    def predict(self, X: Any) -> Array:
-        """The likeliest class of each row."""
-        return self._labels(self._predict(X, self._likeliest))
-
-    def predict_proba(self, X: Any) -> Array:
-        """Probabilities of shape (rows, classes), in the order of `classes_`."""
-        return self._predict(X, self._probabilities)
-
-    def decision_function(self, X: Any) -> Array:
-        """The raw scores: (rows,) in favour of `classes_[1]` of two, or else (rows, classes)."""
-        return self._predict(X, raw_scores)
-
-    def staged_predict(self, X: Any) -> Iterator[Array]:
-        """`predict` after each round."""
-        return map(self._labels, self._predict_stages(X, self._likeliest))
-
-    def staged_predict_proba(self, X: Any) -> Iterator[Array]:
-        """`predict_proba` after each round."""
-        return self._predict_stages(X, self._probabilities)
-
-    def staged_decision_function(self, X: Any) -> Iterator[Array]:
-        """`decision_function` after each round."""
-        return self._predict_stages(X, raw_scores)
-
-    def _probabilities(self, backend: Backend, scores: list[Array]) -> Array:
-        return backend.xp.stack(self._loss.predictions(backend, scores), axis=1)
-
-    def _likeliest(self, backend: Backend, scores: list[Array]) -> Array:
-        xp = backend.xp
-        if len(self.classes_) == 2:
-            return xp.astype(scores[0] > 0, xp.int64)
-        return xp.argmax(xp.stack(scores, axis=1), axis=1)
-
-    def _labels(self, positions: Array) -> Array:
-        if self.classes_.dtype.kind not in "biuf":  # only NumPy has arrays of words
-            return self.classes_[to_host(positions)]
-        xp, device = place_of(positions)
-        return xp.take(move(self.classes_, xp, device), positions)
-
-
+@with_shared_parameters
 @dataclass(kw_only=True, eq=False, repr=False)
 class GradientBoostingClassifier(ForestClassifier, GradientBoosting):
     """Gradient boosted trees for two or more classes.
 
     Parameters
     ----------
-    loss : "log_loss"
+    loss : "log_loss", "exponential" or function
+        The last two are for two classes. `function(xp, y, score)` gets 0 or 1 and the log-odds,
+        and returns the gradient and the hessian.
+    class_weight : dict, "balanced" or None
+        By label, a factor on the weights of training and validation rows.
     """
 
-    loss: str = "log_loss"
+    loss: Any = "log_loss"
+    class_weight: Any = None
 
-    _loss_rule = one_of("log_loss")
+    _loss_rule = one_of("log_loss", "exponential") | FUNCTION
 
     def _read_target(self, values: Any, n_rows: int, argument: str) -> Array:
         return read_labels(values, n_rows, argument)
 
-    def _task(self, target: Array) -> Task:
-        classes = find_classes(target, "y")
-        loss = BinaryLogLoss() if len(classes) == 2 else MulticlassLogLoss(len(classes))
-        return Task(loss, {"classes_": classes})
+    def _task(self, rows: CheckedRows, params: Params, is_warm: bool) -> Task:
+        classes = self.classes_ if is_warm else classes_of(rows)
+        factors = None if self.class_weight is None else self._class_factors(rows, classes)
 
-    def _encode_target(self, target: Array, task: Task, argument: str) -> Array:
-        return encode_labels(target, task.attributes["classes_"], argument)
+        def prepare(rows: CheckedRows, names: Arguments) -> CheckedRows:
+            rows = with_class_numbers(rows, classes, names.y)
+            if factors is None:
+                return rows
+            xp, device = place_of(rows.target)
+            weight = xp.take(move(factors, xp, device), xp.astype(rows.target, xp.int64))
+            weight = weight if rows.weight is None else weight * move(rows.weight, xp, device)
+            if not xp.any(weight > 0):
+                raise ValueError(f"class_weight gives every row of {names.y} a weight of zero")
+            return rows._replace(weight=weight)
+
+        return Task(self._loss(len(classes), params), {"classes_": classes}, prepare)
+
+    def _loss(self, n_classes: int, params: Params) -> Loss:
+        if params.loss == "log_loss":
+            return BinaryLogLoss() if n_classes == 2 else MulticlassLogLoss(n_classes)
+        if n_classes != 2:
+            raise ValueError(f"the {params.loss} loss needs two classes, but y has {n_classes}")
+        if params.loss == "exponential":
+            return Exponential()
+        return CustomLoss(self.loss, 1, BinaryLogLoss.link, BinaryLogLoss.max_step)
+
+    def _class_factors(self, rows: CheckedRows, classes: np.ndarray) -> np.ndarray:
+        if self.class_weight == "balanced":
+            codes = to_host(with_class_numbers(rows, classes, "y").target)
+            totals = np.bincount(codes, minlength=len(classes)).astype(float)
+            if rows.weight is not None:  # fsum is exact, so the order of the rows plays no part
+                weight = to_host(rows.weight)
+                totals = np.array([fsum(weight[codes == k].tolist()) for k in range(len(classes))])
+            return fsum(totals) / len(classes) / np.where(totals > 0, totals, np.inf)
+        labels = classes.tolist()
+        for label, factor in self.class_weight.items():
+            if label not in labels:
+                raise ValueError(f"class_weight names {label!r}, but y's classes are {labels}")
+            if not NOT_NEGATIVE.accepts(factor) or factor > MAX_MAGNITUDE:
+                raise ValueError(
+                    f"class_weight[{label!r}] must be {NOT_NEGATIVE.description}; got {factor!r}"
+                )
+        return np.array([self.class_weight.get(label, 1) for label in labels], float)

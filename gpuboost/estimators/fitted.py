@@ -11,20 +11,30 @@ from sklearn.utils.validation import check_is_fitted
 from gpuboost.backend.arrays import move, place_of
 from gpuboost.backend.operands import Array
 from gpuboost.backend.protocol import Backend
-from gpuboost.backend.selector import open_backend, requested_backend
+from gpuboost.backend.selector import BackendUnavailableError, open_backend, requested_backend
+from gpuboost.boosting.monitor import History
+from gpuboost.data.dataset import columns_on
 from gpuboost.data.table import Schema, read_table
+from gpuboost.data.vectors import read_numbers
+from gpuboost.estimators.offsets import check_offset_width, offset_from_column
 from gpuboost.estimators.parameters import RULES, check_parameters, count_threads
+from gpuboost.losses.links import Link
 from gpuboost.model.forest import Forest
 from gpuboost.model.predictor import Predictor
 
-Finish = Callable[[Backend, list[Array]], Array]
-"""Turns the raw scores, one array for each output, into what a method returns."""
+Finish = Callable[[Backend, list[Array], int], Array]
+"""Turns the scores after so many rounds, one array for each output, into what a method returns."""
 
 
 class ForestEstimator(BaseEstimator):
     backend: str
     n_jobs: int | None
     forest_: Forest
+    params_: dict[str, Any]
+    evals_result_: History
+    _link: Link
+    _offset_source: int | str | None = None
+    """The position of the offset column, or "argument" if `fit` was given `offset`."""
 
     def apply(self, X: Any) -> Array:
         """The leaf that each row reaches in each tree, numbered as the tree's nodes are.
@@ -54,36 +64,62 @@ class ForestEstimator(BaseEstimator):
 
     def _keep_model(self, forest: Forest, schema: Schema, backend: Backend) -> None:
         self.forest_, self._schema, self.backend_ = forest, schema, backend.name
+        self._backend_at_fit = self.backend
         self.n_estimators_, self.n_features_in_ = forest.n_rounds, schema.n_features
         self.__dict__.pop("feature_names_in_", None)
         if schema.names is not None and all(isinstance(name, str) for name in schema.names):
             self.feature_names_in_ = np.array(schema.names, dtype=object)
 
-    def _predict(self, X: Any, finish: Finish) -> Array:
+    def _predict(self, X: Any, offset: Any, finish: Finish) -> Array:
         table, backend = self._prepare(X)
+        offset = self._read_offset(table, offset)
         with backend:
-            scores = Predictor(backend, self.forest_).scores(table)
-            return move(finish(backend, scores), *place_of(table))
+            scores = Predictor(backend, self.forest_).scores(table, columns_on(backend, offset))
+            return move(finish(backend, scores, self.forest_.n_rounds), *place_of(table))
 
-    def _predict_stages(self, X: Any, finish: Finish) -> Iterator[Array]:
+    def _predict_stages(self, X: Any, offset: Any, finish: Finish) -> Iterator[Array]:
         table, backend = self._prepare(X)
+        offset = self._read_offset(table, offset)
         with backend:
-            stages = Predictor(backend, self.forest_).staged_scores(table)
-        for _ in range(self.forest_.n_rounds):
+            predictor = Predictor(backend, self.forest_)
+            stages = predictor.staged_scores(table, columns_on(backend, offset))
+        for n_rounds in range(1, self.forest_.n_rounds + 1):
             with backend:  # not held across the yield, when the caller's own code runs
-                stage = move(finish(backend, next(stages)), *place_of(table))
+                stage = move(finish(backend, next(stages), n_rounds), *place_of(table))
             yield stage
 
     def _prepare(self, X: Any) -> tuple[Array, Backend]:
         check_is_fitted(self)
         check_parameters({"backend": self.backend, "n_jobs": self.n_jobs}, RULES)
-        name = requested_backend(self.backend)
+        try:
+            name = requested_backend(self.backend)
+        except BackendUnavailableError:
+            # It worked for `fit`, so the model has been moved. Any back end gives the same answers.
+            if self.backend == "auto" or self.backend != self._backend_at_fit:
+                raise
+            name = requested_backend("auto")
         table, schema = read_table(X)
         self._schema.check(schema, "X", type(self).__name__)
         cell_visits = table.shape[0] * len(self.forest_.tree_sizes)
         return table, open_backend(name, table, count_threads(self.n_jobs), cell_visits)
 
+    def _read_offset(self, table: Array, offset: Any) -> Array | None:
+        source = self._offset_source
+        if source == "argument":
+            if offset is None:
+                raise ValueError(
+                    "the model was fitted with an offset, so it needs offset= here too"
+                )
+            offset = read_numbers(offset, table.shape[0], "offset", several=True)
+            return check_offset_width(offset, self.forest_.n_outputs, self._link, "offset")
+        if offset is not None:
+            raise ValueError("offset was passed, but the model was not fitted with that argument")
+        return None if source is None else offset_from_column(table, int(source), self._schema, "X")
 
-def raw_scores(backend: Backend, scores: list[Array]) -> Array:
+    def _predictions(self, backend: Backend, scores: list[Array], n_rounds: int) -> Array:
+        return raw_scores(backend, self._link.predictions(backend, scores), n_rounds)
+
+
+def raw_scores(backend: Backend, scores: list[Array], n_rounds: int) -> Array:
     """As (rows,) for one output, and (rows, outputs) for more."""
     return scores[0] if len(scores) == 1 else backend.xp.stack(scores, axis=1)

@@ -1,19 +1,27 @@
-"""The `fit` that the gradient boosting estimators share."""
+"""The parameters and the `fit` that the gradient boosting estimators share."""
 
 import warnings
 from abc import ABCMeta, abstractmethod
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 from gpuboost.backend.operands import Array
 from gpuboost.backend.selector import open_backend, requested_backend
 from gpuboost.boosting.gradient import boost
-from gpuboost.boosting.monitor import Monitor
+from gpuboost.boosting.monitor import History, Monitor
 from gpuboost.boosting.params import Params
-from gpuboost.data.dataset import Arguments, Dataset, read_dataset
+from gpuboost.data.dataset import Arguments, CheckedRows
+from gpuboost.data.table import Schema
 from gpuboost.estimators.fitted import ForestEstimator
-from gpuboost.estimators.parameters import RULES, Rule, check_parameters, count_threads, resolve
-from gpuboost.losses.base import Loss, identity, weighted_mean
+from gpuboost.estimators.inputs import NamedRows, read_sets
+from gpuboost.estimators.offsets import check_offset_width, offset_from_column
+from gpuboost.estimators.parameters import RULES, Rule, check_parameters, count_threads
+from gpuboost.estimators.resolve import Situation, resolve, with_penalty_units
+from gpuboost.losses.averages import identity, weighted_mean
+from gpuboost.losses.base import Loss
+from gpuboost.losses.links import Softmax
+from gpuboost.losses.metrics import find_scorers
 from gpuboost.model.forest import Forest
 
 
@@ -22,6 +30,7 @@ class Task(NamedTuple):
 
     loss: Loss
     attributes: dict[str, Any]
+    prepare: Callable[[CheckedRows, Arguments], CheckedRows] = lambda rows, names: rows
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -30,29 +39,38 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
 
     method: str = "newton"
     n_estimators: int | str = "auto"
-    learning_rate: float | str = "auto"
-    max_depth: int | str = "auto"
+    learning_rate: Any = "auto"
+    warm_start: bool = False
+    max_depth: int | str | None = "auto"
+    max_leaves: int | None = None
     max_bins: int = 255
     min_child_weight: float | str = "auto"
+    min_samples_leaf: int = 1
     reg_lambda: float | str = "auto"
     reg_alpha: float = 0.0
     reg_gamma: float = 0.0
+    subsample: float | str = "auto"
+    colsample_bytree: float = 1.0
+    colsample_bynode: float | str = "auto"
+    monotone_constraints: Any = None
+    interaction_constraints: Any = None
+    offset_column: Any = None
     early_stopping_rounds: int | str | None = "auto"
+    eval_metric: Any = "auto"
+    callbacks: Any = None
     random_state: Any = 0
     verbose: bool | int = False
     backend: str = "auto"
     n_jobs: int | None = None
 
     _loss_rule: ClassVar[Rule]
+    _takes_qid: ClassVar[bool] = False
 
     @abstractmethod
     def _read_target(self, values: Any, n_rows: int, argument: str) -> Array: ...
 
     @abstractmethod
-    def _task(self, target: Array) -> Task: ...
-
-    def _encode_target(self, target: Array, task: Task, argument: str) -> Array:
-        return target
+    def _task(self, rows: CheckedRows, params: Params, is_warm: bool) -> Task: ...
 
     def fit(
         self,
@@ -60,9 +78,13 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
         y: Any,
         sample_weight: Any = None,
         *,
+        offset: Any = None,
+        qid: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        offset_val: Any = None,
+        qid_val: Any = None,
         eval_set: Any = None,
     ) -> Self:
         """Fit the trees. If this raises, the estimator stays as it was.
@@ -71,73 +93,114 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
         ----------
         X : array or frame of shape (rows, features)
             Numbers, with NaN or null for missing.
-        y : array of shape (rows,)
+        y : array of shape (rows,), or (rows, targets) for a regressor
         sample_weight : array of shape (rows,), optional
             A weight of 2 counts a row twice, and 0 drops it.
-        X_val, y_val, sample_weight_val : optional
+        offset : array of shape (rows,) or (rows, outputs), optional
+            Added to the raw score. Predictions then need one too.
+        qid : array of shape (rows,)
+            For a ranker, each row's query.
+        X_val, y_val, sample_weight_val, offset_val, qid_val : optional
             Rows to score after each round, for `evals_result_` and early stopping.
-        eval_set : list of (X, y) or (X, y, sample_weight), optional
-            Several such sets, in place of `X_val`. The last one decides when to stop.
+        eval_set : list of (X, y), optional
+            Several such sets, in place of `X_val`. The last one decides when to stop. Each may
+            go on with `sample_weight`, `offset` and `qid`.
         """
         given = self.get_params(deep=False)
         check_parameters(given, {**RULES, "loss": self._loss_rule})
         backend_name = requested_backend(self.backend)
+        if (qid is not None) != self._takes_qid:
+            raise ValueError(
+                "qid is needed by GradientBoostingRanker, and taken by no other estimator"
+            )
+        training, sets, schema = read_sets(
+            Arguments(X, y, sample_weight, offset, qid),
+            Arguments(X_val, y_val, sample_weight_val, offset_val, qid_val),
+            eval_set,
+            self._read_target,
+            type(self).__name__,
+        )
+        so_far = self.forest_ if self.warm_start and hasattr(self, "forest_") else None
+        situation = Situation(schema, bool(sets), 0, {})
+        if so_far is not None:
+            self._schema.check(schema, "X", type(self).__name__)
+            situation = Situation(schema := self._schema, bool(sets), so_far.n_rounds, self.params_)
+        params = resolve(given, situation)
+        task = self._task(training.rows, params, so_far is not None)
+        loss, offset_source = task.loss, params.offset_column if offset is None else "argument"
+        self._check_combination(params, loss, offset_source, so_far)
+        scorers = find_scorers(self.eval_metric, loss)
+        rows = _finish(training, task, params, schema)
+        watched = {name: _finish(each, task, params, schema) for name, each in sets.items()}
 
-        names = Arguments("X", "y", "sample_weight")
-        data, schema = read_dataset(Arguments(X, y, sample_weight), names, self._read_target)
-        data = data.without_weightless_rows()
-        task = self._task(data.target)
-        data = data._replace(target=self._encode_target(data.target, task, "y"))
-        validation: dict[str, Dataset] = {}
-        sets = _validation_sets(Arguments(X_val, y_val, sample_weight_val), eval_set)
-        for name, (arguments, names) in sets.items():
-            rows, rows_schema = read_dataset(arguments, names, self._read_target)
-            schema.check(rows_schema, names.X, type(self).__name__)
-            rows = rows._replace(target=self._encode_target(rows.target, task, names.y))
-            validation[name] = rows.without_weightless_rows()
-
-        cell_visits = data.n_rows * schema.n_features * task.loss.n_outputs
-        cell_visits *= resolve(given, 1.0, bool(validation)).n_estimators
-        threads = count_threads(self.n_jobs)
-        with open_backend(backend_name, data.table, threads, cell_visits) as backend:
-            data = data.on(backend)
-            validation = {name: rows.on(backend) for name, rows in validation.items()}
-            weight = data.weight
-            mean_weight = 1.0 if weight is None else weighted_mean(backend, None, identity, weight)
-            params = resolve(given, mean_weight, bool(validation))
-            monitor = Monitor(params.n_estimators, params.early_stopping_rounds, bool(self.verbose))
-            forest = boost(backend, data, validation, task.loss, params, monitor)
+        n_trees = (params.n_estimators - situation.n_done) * loss.n_outputs
+        cell_visits = rows.table.shape[0] * schema.n_features * n_trees
+        with open_backend(
+            backend_name, rows.table, count_threads(self.n_jobs), cell_visits
+        ) as backend:
+            data = rows.on(backend)
+            validation = {name: each.on(backend) for name, each in watched.items()}
+            mean_weight = (
+                1.0 if data.weight is None else weighted_mean(backend, None, identity, data.weight)
+            )
+            params = with_penalty_units(
+                params, given, situation, mean_weight, loss.typical_hessian(backend, data)
+            )
+            monitor = Monitor(
+                params.n_estimators,
+                params.early_stopping_rounds,
+                scorers[-1].greater_is_better,
+                self.callbacks or (),
+                bool(self.verbose),
+                {} if so_far is None else _history_until(self.evals_result_, so_far.n_rounds),
+            )
+            forest = boost(backend, data, validation, loss, scorers, params, monitor, so_far)
 
         _warn_if_too_light(forest, params)
         self._keep_model(forest, schema, backend)
         self.__dict__.update(task.attributes)
-        self._loss, self.params_ = task.loss, asdict(params)
+        self._link, self._offset_source, self.params_ = loss.link, offset_source, asdict(params)
         self.evals_result_, self.best_score_ = monitor.history, monitor.kept_score
         return self
 
+    def _check_combination(
+        self, params: Params, loss: Loss, offset_source: int | str | None, so_far: Forest | None
+    ) -> None:
+        if offset_source == "argument" and params.offset_column is not None:
+            raise ValueError("pass either offset or offset_column, but not both")
+        if (
+            isinstance(loss.link, Softmax)
+            and loss.n_outputs > 2
+            and any(params.monotone_constraints or ())
+        ):
+            raise ValueError(
+                "monotone_constraints can't hold for the probabilities of 3 or more classes"
+            )
+        if so_far is not None and (so_far.n_outputs, self._offset_source) != (
+            loss.n_outputs,
+            offset_source,
+        ):
+            raise ValueError(
+                "with warm_start, y's columns and the use of offset must stay as they were"
+            )
 
-def _validation_sets(single: Arguments, eval_set: Any) -> dict[str, tuple[Arguments, Arguments]]:
-    """By the name that `evals_result_` gives it, each set and the names of its arguments."""
-    if any(argument is not None for argument in single):
-        if eval_set is not None:
-            raise ValueError("pass either X_val and y_val, or eval_set, but not both")
-        if single.X is None or single.y is None:
-            raise ValueError("X_val and y_val must be passed together")
-        return {"validation": (single, Arguments("X_val", "y_val", "sample_weight_val"))}
-    if eval_set is None:
-        return {}
-    is_single = isinstance(eval_set, tuple) and eval_set and not isinstance(eval_set[0], tuple)
-    sets = [eval_set] if is_single else eval_set
-    if not isinstance(sets, list | tuple) or not all(
-        isinstance(each, list | tuple) and len(each) in (2, 3) for each in sets
-    ):
-        raise ValueError("eval_set must be a list of (X, y) or (X, y, sample_weight)")
+
+def _finish(named: NamedRows, task: Task, params: Params, schema: Schema) -> CheckedRows:
+    """Every check comes before rows are dropped, so that messages count rows as the caller does."""
+    (rows, names), loss = named, task.loss
+    loss.check_target(rows.target, names.y)
+    offset, source = rows.offset, names.offset
+    if params.offset_column is not None:
+        offset = offset_from_column(rows.table, params.offset_column, schema, names.X)
+        source = "offset_column"
+    if offset is not None:
+        rows = rows._replace(offset=check_offset_width(offset, loss.n_outputs, loss.link, source))
+    return task.prepare(rows, names).without_weightless_rows()
+
+
+def _history_until(history: History, n_rounds: int) -> History:
     return {
-        "validation" if len(sets) == 1 else f"validation_{index}": (
-            Arguments(*each),
-            Arguments(*(f"{name} of eval_set[{index}]" for name in Arguments._fields)),
-        )
-        for index, each in enumerate(sets)
+        name: {m: values[:n_rounds] for m, values in each.items()} for name, each in history.items()
     }
 
 

@@ -1,7 +1,7 @@
-"""Checks an estimator's parameters, and resolves those left at "auto"."""
+"""Checks each of an estimator's parameters by itself."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from math import inf
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import joblib
 import numpy as np
 from sklearn.utils import check_random_state
 
-from gpuboost.boosting.params import Params
+from gpuboost.tree.best_first import MAX_LEAVES
 
 MAX_THREADS = 1024
 
@@ -31,37 +31,69 @@ def one_of(*choices: str | None) -> Rule:
 
 def whole(low: int, high: float = inf) -> Rule:
     description = f"a whole number from {low}" + (f" to {high}" if high < inf else " up")
-    return Rule(description, lambda value: _is(value, Integral) and low <= value <= high)
+    return Rule(description, lambda value: is_a(value, Integral) and low <= value <= high)
 
 
-def _is(value: Any, kind: type) -> bool:
+def list_of(rule: Rule) -> Rule:
+    return Rule(
+        "a list of those",
+        lambda value: is_list(value) and len(value) > 0 and all(map(rule.accepts, value)),
+    )
+
+
+def is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def is_a(value: Any, kind: type) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool)
 
 
 AUTO, NONE = one_of("auto"), one_of(None)
-POSITIVE = Rule("a finite number above 0", lambda value: _is(value, Real) and 0 < value < inf)
+POSITIVE = Rule("a finite number above 0", lambda value: is_a(value, Real) and 0 < value < inf)
 NOT_NEGATIVE = Rule(
-    "a finite number from 0 up", lambda value: _is(value, Real) and 0 <= value < inf
+    "a finite number from 0 up", lambda value: is_a(value, Real) and 0 <= value < inf
 )
 GENERATOR = Rule("a RandomState", lambda value: isinstance(value, np.random.RandomState))
 N_JOBS = Rule(
     f"a whole number other than 0, up to {MAX_THREADS}",
-    lambda value: _is(value, Integral) and value != 0 and value <= MAX_THREADS,
+    lambda value: is_a(value, Integral) and value != 0 and value <= MAX_THREADS,
 )
 
+BOOLEAN = Rule("a boolean", lambda value: isinstance(value, bool | np.bool))
+FUNCTION = Rule("a function", callable)
+SHARE = Rule("a number above 0, up to 1", lambda value: is_a(value, Real) and 0 < value <= 1)
+FRACTION = Rule("a number between 0 and 1", lambda value: is_a(value, Real) and 0 < value < 1)
+POWER = Rule("a number from 1 to 2", lambda value: is_a(value, Real) and 1 <= value <= 2)
+MAPPING = Rule("a dict", lambda value: isinstance(value, Mapping))
+LIST = Rule("a list", is_list)
+
 RULES = {
-    "method": one_of("newton"),
+    "quantile": AUTO | FRACTION | list_of(FRACTION),
+    "tweedie_power": AUTO | POWER,
+    "class_weight": one_of(None, "balanced") | MAPPING,
+    "method": one_of("newton", "gradient"),
     "n_estimators": AUTO | whole(1),
-    "learning_rate": AUTO | POSITIVE,
-    "max_depth": AUTO | whole(1),
+    "learning_rate": AUTO | POSITIVE | list_of(POSITIVE) | FUNCTION,
+    "warm_start": BOOLEAN,
+    "max_depth": AUTO | NONE | whole(1),
+    "max_leaves": NONE | whole(2, MAX_LEAVES),
     "max_bins": whole(2, 255),
     "min_child_weight": AUTO | NOT_NEGATIVE,
+    "min_samples_leaf": whole(1),
     "reg_lambda": AUTO | NOT_NEGATIVE,
     "reg_alpha": NOT_NEGATIVE,
     "reg_gamma": NOT_NEGATIVE,
+    "subsample": AUTO | SHARE,
+    "colsample_bytree": SHARE,
+    "colsample_bynode": AUTO | SHARE,
+    "monotone_constraints": NONE | MAPPING | LIST,
+    "interaction_constraints": NONE | LIST,
     "early_stopping_rounds": AUTO | NONE | whole(1),
+    "callbacks": NONE | Rule("a list of functions", lambda v: is_list(v) and all(map(callable, v))),
+    "resample": BOOLEAN,
     "random_state": NONE | whole(0, 2**63 - 1) | GENERATOR,
-    "verbose": Rule("a boolean", lambda value: isinstance(value, bool | np.bool)) | whole(0),
+    "verbose": BOOLEAN | whole(0),
     "backend": Rule("the name of a back end", lambda value: isinstance(value, str)),
     "n_jobs": NONE | N_JOBS,
 }
@@ -73,35 +105,9 @@ def check_parameters(given: dict[str, Any], rules: dict[str, Rule]) -> None:
             raise ValueError(f"{name} must be {rules[name].description}; got {value!r}")
 
 
-def resolve(given: dict[str, Any], mean_weight: float, has_validation: bool) -> Params:
-    """The one place where "auto" becomes a value."""
-
-    def chosen(name: str, automatic: Any) -> Any:
-        value = automatic if isinstance(given[name], str) else given[name]
-        return value.item() if isinstance(value, np.generic) else value
-
-    # A number of rounds that the user sets is obeyed, unless they ask for early stopping too.
-    finds_rounds = has_validation and given["n_estimators"] == "auto"
-    patience = chosen("early_stopping_rounds", 50 if finds_rounds else None)
-    if patience is not None and not has_validation:
-        raise ValueError("early_stopping_rounds needs validation data: pass X_val and y_val to fit")
-    # Penalties are in units of weight, so weights such as 1/n would otherwise forbid every split.
-    row_weight = min(1.0, mean_weight)
-    seed = given["random_state"]
-    return Params(
-        loss=given["loss"],
-        method=given["method"],
-        n_estimators=chosen("n_estimators", 100 if patience is None else 5000),
-        learning_rate=float(chosen("learning_rate", 0.1)),
-        max_depth=chosen("max_depth", 6),
-        max_bins=int(given["max_bins"]),
-        min_child_weight=float(chosen("min_child_weight", 0.1 * row_weight)),
-        reg_lambda=float(chosen("reg_lambda", row_weight)),
-        reg_alpha=float(given["reg_alpha"]),
-        reg_gamma=float(given["reg_gamma"]),
-        early_stopping_rounds=patience,
-        random_state=int(seed if _is(seed, Integral) else check_random_state(seed).randint(2**31)),
-    )
+def draw_seed(random_state: Any) -> int:
+    is_seed = is_a(random_state, Integral)
+    return int(random_state if is_seed else check_random_state(random_state).randint(2**31 - 1))
 
 
 def count_threads(n_jobs: int | None) -> int:

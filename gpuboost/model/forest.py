@@ -30,6 +30,12 @@ class Forest:
     tree_sizes: np.ndarray
     nodes: Nodes
 
+    @classmethod
+    def constant(cls, baseline: list[float]) -> "Forest":
+        dtypes = (np.int32, np.int32, float, bool, float, float, float, float)
+        nodes = Nodes._make(np.empty(0, dtype) for dtype in dtypes)
+        return cls(np.array(baseline, float), np.empty(0, np.int64), nodes)
+
     @property
     def n_outputs(self) -> int:
         return len(self.baseline)
@@ -46,6 +52,12 @@ class Forest:
         sizes = self.tree_sizes[: n_rounds * self.n_outputs]
         nodes = Nodes(*(array[: sizes.sum()].copy() for array in self.nodes))
         return replace(self, tree_sizes=sizes, nodes=nodes)
+
+    def extended(self, batches: list[tuple[np.ndarray, Nodes]]) -> "Forest":
+        """With more trees, given as their sizes and their nodes."""
+        sizes, nodes = zip((self.tree_sizes, self.nodes), *batches, strict=True)
+        joined = Nodes._make(np.concatenate(arrays) for arrays in zip(*nodes, strict=True))
+        return replace(self, tree_sizes=np.concatenate(sizes), nodes=joined)
 
     def gain_by_feature(self, n_features: int) -> np.ndarray:
         return np.bincount(self.nodes.feature, self.nodes.gain, minlength=n_features)

@@ -23,23 +23,43 @@ class Predictor:
             lambda array, _: backend.asarray(array), (trees, forest.roots, nodes.value)
         )
 
-    def scores(self, table: Array) -> list[Array]:
-        return list(self._backend.xp.unstack(self._add(table, self._roots, self._start(table))))
+    def scores(self, table: Array, offsets: tuple[Array, ...]) -> list[Array]:
+        """There are no `offsets`, or one array for all outputs, or one for each."""
+        scores = self._start(table, offsets)
+        if self._forest.n_rounds:
+            scores = self._add(table, self._roots, scores)
+        return list(self._backend.xp.unstack(scores))
 
-    def staged_scores(self, table: Array) -> Iterator[list[Array]]:
-        xp, step, scores = self._backend.xp, self._forest.n_outputs, self._start(table)
+    def staged_scores(self, table: Array, offsets: tuple[Array, ...]) -> Iterator[list[Array]]:
+        xp, step, scores = self._backend.xp, self._forest.n_outputs, self._start(table, offsets)
         for first in range(0, self._roots.shape[0], step):
             scores = self._add(table, self._roots[first : first + step], scores)
             yield list(xp.unstack(xp.asarray(scores, copy=True)))
+
+    def round_values(self, table: Array, index: int) -> list[Array]:
+        """What one round adds to the scores."""
+        xp, step = self._backend.xp, self._forest.n_outputs
+        zeros = xp.zeros((step, table.shape[0]), dtype=xp.float64, device=self._backend.device)
+        return list(
+            xp.unstack(self._add(table, self._roots[index * step : (index + 1) * step], zeros))
+        )
 
     def leaves(self, table: Array) -> Array:
         """int32 [rows, trees]."""
         return self._backend.find_leaves(table, goes_left, self._trees, self._roots)
 
-    def _start(self, table: Array) -> Array:
-        xp, device = self._backend.xp, self._backend.device
-        ones = xp.ones(table.shape[0], dtype=xp.float64, device=device)
-        return self._backend.asarray(self._forest.baseline)[:, None] * ones
+    def leaf_values(self, table: Array) -> Array:
+        """float64 [rows, trees]."""
+        xp = self._backend.xp
+        nodes = xp.astype(self.leaves(table), xp.int64) + self._roots
+        return xp.reshape(xp.take(self._values, xp.reshape(nodes, (-1,))), nodes.shape)
+
+    def _start(self, table: Array, offsets: tuple[Array, ...]) -> Array:
+        xp, baseline = self._backend.xp, self._backend.asarray(self._forest.baseline)[:, None]
+        if offsets:
+            return baseline + xp.stack(offsets)
+        shape = (self._forest.n_outputs, table.shape[0])
+        return xp.reshape(xp.concat([xp.broadcast_to(baseline, shape)], axis=None), shape)
 
     def _add(self, table: Array, roots: Array, scores: Array) -> Array:
         return self._backend.add_leaf_values(

@@ -1,4 +1,4 @@
-"""The one split search: the formulas that a back end's scan runs on every cut of every node.
+"""The split search of gradient boosting: the formulas that a scan runs on every cut of every node.
 
     gain = ½ [G_L²/(H_L + λ) + G_R²/(H_R + λ) - G²/(H + λ)] - γ
 
@@ -9,37 +9,55 @@ nothing here depends on the scale of the target or the weights.
 from typing import Any, NamedTuple
 
 from gpuboost.backend.operands import Array, Namespace
-from gpuboost.backend.protocol import CODES, Cuts
+from gpuboost.backend.protocol import Cuts
+from gpuboost.tree.constraints import Limits
 from gpuboost.tree.derivatives import Pair
-
-ROUND_OFF = 2.0**-40
-"""A smaller gain, relative to the children's scores, may be round-off in a pure node."""
+from gpuboost.tree.questions import ROUND_OFF, Splits, ask
 
 
 class Penalties(NamedTuple):
-    reg_lambda: Any
-    reg_alpha: Any
-    reg_gamma: Any
-    min_child_weight: Any
+    reg_lambda: Any = 0.0
+    reg_alpha: Any = 0.0
+    reg_gamma: Any = 0.0
+    min_child_weight: Any = 0.0
+    min_samples_leaf: Any = 1.0
 
 
-class Question(NamedTuple):
-    """The codes that go left. Missing is code 0, so `first_left` is 0 or 1."""
+def children_score(
+    xp: Namespace, left: Any, total: Any, node: Array, feature: Array, rules: Any, limits: Limits
+) -> Array:
+    """G_L²/(H_L + λ) + G_R²/(H_R + λ), or 0 for a cut that is not allowed."""
+    penalties = _in_units(xp, *rules)
+    right = [whole - part for whole, part in zip(total, left, strict=True)]
+    allowed = (left[1] >= penalties.min_child_weight) & (right[1] >= penalties.min_child_weight)
+    if len(left) == 3:
+        allowed &= (left[2] >= penalties.min_samples_leaf) & (
+            right[2] >= penalties.min_samples_leaf
+        )
+    if limits.monotone is not None:
+        score = _monotone_score(xp, left, right, total, node, feature, penalties, limits)
+        return xp.where(allowed, score, 0.0)
+    top_left, bottom_left = _score_fraction(xp, left, penalties)
+    top_right, bottom_right = _score_fraction(xp, right, penalties)
+    # Over a common denominator, since one division costs as much as all the rest.
+    score = (top_left * bottom_right + top_right * bottom_left) / (bottom_left * bottom_right)
+    return xp.where(allowed, score, 0.0)
 
-    first_left: Array
-    last_left: Array
 
-
-class Splits(NamedTuple):
-    is_split: Array
-    feature: Array
-    question: Question
-    gain: Array
-
-
-def goes_left(xp: Namespace, code: Array, question: Question) -> Array:
-    first_left, last_left = question
-    return (code >= first_left) & (code <= last_left)
+def accept_split(xp: Namespace, best: Cuts, node: Array, rules: Any, limits: Limits) -> Splits:
+    """Make the best cut a split if its gain is positive."""
+    penalties, scale = _in_units(xp, *rules), rules[1]
+    top, bottom = _score_fraction(xp, best.total, penalties)
+    gain = 0.5 * (best.score - top / bottom) - penalties.reg_gamma
+    is_split = (best.score > 0) & (gain > ROUND_OFF * best.score)
+    true_gain = xp.where(is_split, gain / scale.gradient * scale.hessian / scale.gradient, 0.0)
+    question = ask(xp, best, best.left[1], best.missing[1], best.total[1])
+    splits = Splits(is_split, best.feature, question, true_gain)
+    if limits.monotone is None:
+        return splits
+    right = [whole - part for whole, part in zip(best.total, best.left, strict=True)]
+    a, b = (_bounded_fit(xp, sums, node, penalties, limits)[0] for sums in (best.left, right))
+    return splits._replace(middle=xp.where(is_split, (a + b) / 2, 0.0))
 
 
 def shrink(xp: Namespace, sum_gradients: Array, reg_alpha: Array) -> Array:
@@ -48,52 +66,39 @@ def shrink(xp: Namespace, sum_gradients: Array, reg_alpha: Array) -> Array:
     return xp.where(excess > 0, excess, 0.0)
 
 
-def any_feature(xp: Namespace, node: Array, feature: Array, *operands: Any) -> Array:
-    return feature >= 0
+def _score_fraction(xp: Namespace, sums: Any, penalties: Penalties) -> tuple[Array, Array]:
+    return xp.square(shrink(xp, sums[0], penalties.reg_alpha)), sums[1] + penalties.reg_lambda
 
 
-def children_score(
+def _bounded_fit(
+    xp: Namespace, sums: Any, node: Array, penalties: Penalties, limits: Limits
+) -> tuple[Array, Array]:
+    """The best weight within the node's bounds, and its score: G²/(H + λ) if they don't bind."""
+    g, bottom = sums[0], sums[1] + penalties.reg_lambda
+    size = shrink(xp, g, penalties.reg_alpha) / bottom
+    weight = xp.clip(
+        xp.where(g > 0, -size, size), limits.paths.lower[node], limits.paths.upper[node]
+    )
+    return weight, -2.0 * (g * weight + penalties.reg_alpha * xp.abs(weight)) - bottom * weight**2
+
+
+def _monotone_score(
     xp: Namespace,
-    left: Pair,
-    total: Pair,
+    left: Any,
+    right: Any,
+    total: Any,
     node: Array,
     feature: Array,
-    given: Penalties,
-    scale: Pair,
+    penalties: Penalties,
+    limits: Limits,
 ) -> Array:
-    """G_L²/(H_L + λ) + G_R²/(H_R + λ), or 0 for a cut that is not allowed."""
-    penalties = _in_units(xp, given, scale)
-    (g_left, h_left), (g_total, h_total) = left, total
-    g_right, h_right = g_total - g_left, h_total - h_left
-    top_left = xp.square(shrink(xp, g_left, penalties.reg_alpha))
-    top_right = xp.square(shrink(xp, g_right, penalties.reg_alpha))
-    bottom_left, bottom_right = h_left + penalties.reg_lambda, h_right + penalties.reg_lambda
-    # Over a common denominator, since one division is the cost of all the rest.
-    score = (top_left * bottom_right + top_right * bottom_left) / (bottom_left * bottom_right)
-    least = penalties.min_child_weight
-    return xp.where((h_left >= least) & (h_right >= least), score, 0.0)
-
-
-def accept_split(xp: Namespace, best: Cuts, given: Penalties, scale: Pair) -> Splits:
-    """Make the best cut a split if its gain is positive."""
-    penalties = _in_units(xp, given, scale)
-    left, missing, total = Pair(*best.left), Pair(*best.missing), Pair(*best.total)
-    top = xp.square(shrink(xp, total.gradient, penalties.reg_alpha))
-    gain = 0.5 * (best.score - top / (total.hessian + penalties.reg_lambda)) - penalties.reg_gamma
-    is_split = (best.score > 0) & (gain > ROUND_OFF * best.score)
-    true_gain = gain / scale.gradient * scale.hessian / scale.gradient
-    question = ask(xp, best, left.hessian, missing.hessian, total.hessian)
-    return Splits(is_split, best.feature, question, xp.where(is_split, true_gain, 0.0))
-
-
-def ask(xp: Namespace, best: Cuts, left: Array, missing: Array, total: Array) -> Question:
-    """A cut's question, given the weight on its left, of its missing values and in all."""
-    # If no value was missing in training, one that is missing later follows the heavier child.
-    missing_go_left = best.missing_go_left | ((missing == 0) & (left >= total - left))
-    # A split of the missing from the rest must also hold for values higher than this node saw.
-    asks_if_missing = ~missing_go_left & (total - left == missing)
-    last_left = xp.where(asks_if_missing, CODES - 1, best.last_left)
-    return Question(xp.astype(~missing_go_left, xp.uint8), xp.astype(last_left, xp.uint8))
+    (w_left, of_left), (w_right, of_right), (_, of_parent) = (
+        _bounded_fit(xp, sums, node, penalties, limits) for sums in (left, right, total)
+    )
+    # What the bounds cost the parent is added back, so that the gain is found as without them.
+    top, bottom = _score_fraction(xp, total, penalties)
+    score = of_left + of_right + (top / bottom - of_parent)
+    return xp.where((limits.monotone[feature] * (w_right - w_left) >= 0) & (score > 0), score, 0.0)
 
 
 def _in_units(xp: Namespace, given: Penalties, scale: Pair) -> Penalties:
@@ -102,4 +107,5 @@ def _in_units(xp: Namespace, given: Penalties, scale: Pair) -> Penalties:
         given.reg_alpha * scale.gradient,
         given.reg_gamma * scale.gradient / scale.hessian * scale.gradient,
         xp.maximum(given.min_child_weight * scale.hessian, 1.0),
+        given.min_samples_leaf,
     )

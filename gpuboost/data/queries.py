@@ -1,0 +1,50 @@
+"""Groups the rows of a ranking task by query, in whatever order they come."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gpuboost.backend.arrays import to_host
+from gpuboost.backend.operands import Array
+from gpuboost.data.vectors import read_vector, require
+
+MAX_QUERY_ROWS = 10_000
+"""Rows are ranked by comparing every pair within a query."""
+
+
+class Queries(NamedTuple):
+    """Rows get places so that each query's are together. All but `place` are by place."""
+
+    row: Array
+    place: Array
+    """By row."""
+    query: Array
+    """int32, from 0."""
+    start: Array
+    """The query's first place."""
+    stop: Array
+    n_queries: int
+
+
+def read_query_ids(values: Any, n_rows: int, argument: str) -> np.ndarray:
+    """A number for each row's query."""
+    ids = to_host(read_vector(values, n_rows, argument))
+    codes, distinct = pd.factorize(ids)
+    require(codes >= 0, ids, argument, "must not have missing values")
+    if (sizes := np.bincount(codes)).max() > MAX_QUERY_ROWS:
+        raise ValueError(
+            f"query {distinct.tolist()[sizes.argmax()]!r} of {argument} has {sizes.max():,} rows; "
+            f"the limit is {MAX_QUERY_ROWS:,}"
+        )
+    return codes
+
+
+def group_by_query(ids: np.ndarray) -> Queries:
+    codes, _ = pd.factorize(ids)
+    row, sizes = np.argsort(codes, kind="stable"), np.bincount(codes)
+    place, query, stops = np.empty_like(row), codes[row], np.cumsum(sizes)
+    place[row] = np.arange(len(row))
+    return Queries(
+        row, place, query.astype(np.int32), (stops - sizes)[query], stops[query], len(sizes)
+    )

@@ -1,0 +1,243 @@
+"""AdaBoost, with each round's numbers open to view."""
+
+from abc import ABCMeta, abstractmethod
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from math import fsum
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gpuboost.backend.arrays import move, place_of
+from gpuboost.backend.fixed_point import to_whole_weights
+from gpuboost.backend.operands import Array
+from gpuboost.backend.protocol import Backend
+from gpuboost.backend.selector import open_backend, requested_backend
+from gpuboost.boosting.adaboost import adaboost
+from gpuboost.boosting.learners import MAX_CLASSES, ClassLearner, NumberLearner, relative_misses
+from gpuboost.boosting.params import AdaBoostParams
+from gpuboost.boosting.row_weights import first_weights, reweighted
+from gpuboost.data.dataset import Arguments, CheckedRows, Dataset, read_rows
+from gpuboost.data.vectors import read_labels, read_numbers
+from gpuboost.estimators.fitted import ForestEstimator, raw_scores
+from gpuboost.estimators.labels import ForestClassifier, classes_of, with_class_numbers
+from gpuboost.estimators.parameters import (
+    NONE,
+    POSITIVE,
+    RULES,
+    check_parameters,
+    count_threads,
+    draw_seed,
+    whole,
+)
+from gpuboost.losses.links import Logit, Softmax
+from gpuboost.losses.metrics import likeliest_class
+from gpuboost.model.predictor import Predictor
+
+OWN_RULES = {"n_estimators": whole(1), "learning_rate": POSITIVE, "max_depth": NONE | whole(1)}
+MEDIAN_CELLS = 2**20
+"""Rows times trees, for one step of the regressor's predictions."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class AdaBoost(ForestEstimator, metaclass=ABCMeta):
+    n_estimators: int = 50
+    learning_rate: float = 1.0
+    max_depth: int | None = 1
+    max_bins: int = 255
+    resample: bool = False
+    random_state: Any = 0
+    verbose: bool | int = False
+    backend: str = "auto"
+    n_jobs: int | None = None
+
+    @abstractmethod
+    def _read_rows(self, given: Arguments, is_fit: bool) -> tuple[CheckedRows, Any, dict[str, Any]]:
+        """The rows, their schema, and any attributes that `fit` learns from the target."""
+
+    @abstractmethod
+    def _learner(self, attributes: dict[str, Any]) -> Any: ...
+
+    @abstractmethod
+    def _misses(self, backend: Backend, data: Dataset, values: list[Array]) -> Array:
+        """From one round's leaf values, by output."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the trees. It ends early at a perfect tree, or at one no better than chance."""
+        check_parameters(self.get_params(deep=False), RULES | OWN_RULES)
+        backend_name = requested_backend(self.backend)
+        rows, schema, attributes = self._read_rows(Arguments(X, y, sample_weight, None, None), True)
+        rows = rows.without_weightless_rows()
+        params = AdaBoostParams(
+            int(self.n_estimators),
+            float(self.learning_rate),
+            None if self.max_depth is None else int(self.max_depth),
+            int(self.max_bins),
+            bool(self.resample),
+            draw_seed(self.random_state),
+        )
+        cell_visits = rows.table.shape[0] * schema.n_features * params.n_estimators
+        with open_backend(
+            backend_name, rows.table, count_threads(self.n_jobs), cell_visits
+        ) as backend:
+            data = rows.on(backend)
+            make_learner = partial(
+                self._learner(attributes), backend, data, max_depth=params.max_depth
+            )
+            forest, errors, votes = adaboost(
+                backend, data, make_learner, params, bool(self.verbose)
+            )
+        self._keep_model(forest, schema, backend)
+        self.__dict__.update(attributes)
+        self.params_ = asdict(params)
+        self.estimator_errors_, self.estimator_weights_ = np.array(errors), np.array(votes)
+        self.amount_of_say_ = self.estimator_weights_ / 2
+        return self
+
+    def staged_sample_weights(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[Array]:
+        """Given the arguments of `fit`, the rows' weights after each round, which add up to 1."""
+        table, backend = self._prepare(X)
+        rows, _, _ = self._read_rows(Arguments(table, y, sample_weight, None, None), False)
+        xp, device = place_of(table)
+        is_kept = None if rows.weight is None else move(rows.weight > 0, xp, device)
+        with backend:
+            data = rows.without_weightless_rows().on(backend)
+            weight, predictor = first_weights(backend, data), Predictor(backend, self.forest_)
+        for index, vote in enumerate(self.estimator_weights_.tolist()):
+            with backend:
+                miss = self._misses(backend, data, predictor.round_values(data.table, index))
+                weight = reweighted(backend, weight, miss, vote)
+                shown = xp.asarray(move(weight, xp, device), copy=True)
+            if is_kept is not None:
+                position = xp.clip(xp.cumulative_sum(xp.astype(is_kept, xp.int64)) - 1, min=0)
+                shown = xp.where(is_kept, xp.take(shown, position), 0.0)
+            yield shown
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each feature's share of each tree's gain, averaged over the trees by their votes."""
+        check_is_fitted(self)
+        forest, nodes = self.forest_, self.forest_.nodes
+        gains = np.add.reduceat(nodes.gain, forest.roots)
+        factors = self.estimator_weights_.repeat(forest.n_outputs) / np.where(gains > 0, gains, 1)
+        shares = np.bincount(
+            nodes.feature, nodes.gain * factors.repeat(forest.tree_sizes), self.n_features_in_
+        )
+        return shares / shares.sum() if shares.any() else shares
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class AdaBoostClassifier(ForestClassifier, AdaBoost):
+    """AdaBoost.M1 with weighted-Gini trees, and SAMME for more than two classes.
+
+    Parameters
+    ----------
+    n_estimators : int
+        The most rounds.
+    learning_rate : float
+        A factor on each vote.
+    max_depth : int or None
+        1 grows stumps.
+    resample : bool
+        Fit each tree to rows drawn by weight, and not to the weights themselves.
+    max_bins, random_state, verbose, backend, n_jobs
+        As for `GradientBoostingClassifier`.
+
+    Attributes
+    ----------
+    estimator_errors_ : array of shape (n_estimators_,)
+        Each tree's error e: the weight of the rows that it gets wrong.
+    estimator_weights_ : array of shape (n_estimators_,)
+        Its vote: ln((1 - e) / e) + ln(classes - 1), times the learning rate.
+    amount_of_say_ : array of shape (n_estimators_,)
+        Half its vote.
+    """
+
+    def apply(self, X: Any) -> Array:
+        """The leaf that each row reaches in each round's tree, of shape (rows, rounds)."""
+        leaves = super().apply(X)
+        return leaves if leaves.ndim == 2 else leaves[:, :, 0]
+
+    def _read_rows(self, given: Arguments, is_fit: bool) -> tuple[CheckedRows, Any, dict[str, Any]]:
+        rows, schema = read_rows(given, Arguments(), read_labels)
+        classes = classes_of(rows) if is_fit else self.classes_
+        if len(classes) > MAX_CLASSES:
+            raise ValueError(f"y has {len(classes)} classes; AdaBoost's limit is {MAX_CLASSES}")
+        attributes = {"classes_": classes, "_link": Logit() if len(classes) == 2 else Softmax()}
+        return with_class_numbers(rows, classes, "y"), schema, attributes
+
+    def _learner(self, attributes: dict[str, Any]) -> Any:
+        return partial(ClassLearner, n_classes=len(attributes["classes_"]))
+
+    def _misses(self, backend: Backend, data: Dataset, values: list[Array]) -> Array:
+        xp, predicted = backend.xp, likeliest_class(backend, values, len(self.classes_))
+        return xp.astype(predicted != data.target_of(0), xp.float64)
+
+    def _margins(self, scores: list[Array], n_rounds: int) -> list[Array]:
+        """scikit-learn's scale: a vote counts 1 for its class and -1/(K - 1) for each other."""
+        total, n_classes = fsum(self.estimator_weights_[:n_rounds]) or 1.0, len(self.classes_)
+        if n_classes <= 2:
+            return [score * (2 / total) for score in scores]
+        return [(score * (n_classes / total) - 1.0) * (1 / (n_classes - 1)) for score in scores]
+
+    def _decisions(self, backend: Backend, scores: list[Array], n_rounds: int) -> Array:
+        return raw_scores(backend, self._margins(scores, n_rounds), n_rounds)
+
+    def _probabilities(self, backend: Backend, scores: list[Array], n_rounds: int) -> Array:
+        factor = 1 / max(1, len(self.classes_) - 1)
+        margins = [margin * factor for margin in self._margins(scores, n_rounds)]
+        return super()._probabilities(backend, margins, n_rounds)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class AdaBoostRegressor(RegressorMixin, AdaBoost):
+    """AdaBoost.R2 with the linear loss. It predicts the median of its trees, by their votes.
+
+    The parameters and attributes are `AdaBoostClassifier`'s, but `max_depth` is 3 and `resample`
+    is true unless set. A row's miss is its error over the largest, and e is their weighted mean.
+    """
+
+    max_depth: int | None = 3
+    resample: bool = True
+
+    def predict(self, X: Any) -> Array:
+        """The prediction for each row."""
+        return self._medians(*self._prepare(X), self.n_estimators_)
+
+    def staged_predict(self, X: Any) -> Iterator[Array]:
+        """`predict` after each round."""
+        table, backend = self._prepare(X)
+        return (self._medians(table, backend, n + 1) for n in range(self.n_estimators_))
+
+    def _read_rows(self, given: Arguments, is_fit: bool) -> tuple[CheckedRows, Any, dict[str, Any]]:
+        return *read_rows(given, Arguments(), read_numbers), {}
+
+    def _learner(self, attributes: dict[str, Any]) -> Any:
+        return NumberLearner
+
+    def _misses(self, backend: Backend, data: Dataset, values: list[Array]) -> Array:
+        return relative_misses(
+            backend, data.target_of(0), float(self.forest_.baseline[0]), values[0]
+        )
+
+    def _medians(self, table: Array, backend: Backend, n_rounds: int) -> Array:
+        xp, step, n_rows = backend.xp, max(1, MEDIAN_CELLS // n_rounds), table.shape[0]
+        with backend:
+            predictor = Predictor(backend, self.forest_.first_rounds(n_rounds))
+            # A lone tree may have no vote.
+            votes = backend.asarray(
+                self.estimator_weights_[:n_rounds] if n_rounds > 1 else np.ones(1)
+            )
+            votes = to_whole_weights(backend, votes, 53 - step.bit_length())
+            medians = [xp.zeros(0, dtype=xp.float64, device=backend.device)]
+            for start in range(0, n_rows, step):
+                values = predictor.leaf_values(table[start : min(start + step, n_rows), :])
+                cells = xp.arange(values.size, dtype=xp.int32, device=backend.device)
+                flat = (xp.reshape(values, (-1,)), xp.tile(votes, (values.shape[0],)))
+                medians.append(
+                    backend.quantile_by(cells // n_rounds, values.shape[0], *flat, 0.5)[0]
+                )
+            return move(xp.concat(medians) + float(self.forest_.baseline[0]), *place_of(table))

@@ -1,0 +1,63 @@
+"""Reads and checks all the rows that `fit` was given."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from gpuboost.backend.operands import Array
+from gpuboost.data.dataset import Arguments, CheckedRows, read_rows
+from gpuboost.data.table import Schema
+
+
+class NamedRows(NamedTuple):
+    rows: CheckedRows
+    names: Arguments
+
+
+def read_sets(
+    training: Arguments,
+    validation: Arguments,
+    eval_set: Any,
+    read_target: Callable[[Any, int, str], Array],
+    owner: str,
+) -> tuple[NamedRows, dict[str, NamedRows], Schema]:
+    """The training rows, and the validation sets by the names that `evals_result_` gives them."""
+    rows, schema = read_rows(training, Arguments(), read_target)
+    sets = {}
+    for key, (arguments, names) in _validation_arguments(validation, eval_set).items():
+        for field in ("offset", "qid"):
+            if (getattr(training, field) is None) != (getattr(arguments, field) is None):
+                raise ValueError(f"pass both {field} and {getattr(names, field)}, or neither")
+        checked, checked_schema = read_rows(arguments, names, read_target)
+        schema.check(checked_schema, names.X, owner)
+        if checked.target.shape[1:] != rows.target.shape[1:]:
+            raise ValueError(f"{names.y} must have as many columns as y")
+        sets[key] = NamedRows(checked, names)
+    return NamedRows(rows, Arguments()), sets, schema
+
+
+def _validation_arguments(
+    single: Arguments, eval_set: Any
+) -> dict[str, tuple[Arguments, Arguments]]:
+    if any(argument is not None for argument in single):
+        if eval_set is not None:
+            raise ValueError("pass either X_val and y_val, or eval_set, but not both")
+        if single.X is None or single.y is None:
+            raise ValueError("X_val and y_val must be passed together")
+        return {"validation": (single, Arguments._make(f"{name}_val" for name in Arguments()))}
+    if eval_set is None:
+        return {}
+    is_single = isinstance(eval_set, tuple) and eval_set and not isinstance(eval_set[0], tuple)
+    sets = [eval_set] if is_single else eval_set
+    if not isinstance(sets, list | tuple) or not all(
+        isinstance(each, list | tuple) and 2 <= len(each) <= len(single) for each in sets
+    ):
+        raise ValueError(
+            "eval_set must be a list of (X, y), or of (X, y, sample_weight, offset, qid)"
+        )
+    return {
+        "validation" if len(sets) == 1 else f"validation_{index}": (
+            Arguments._make([*each, *single[len(each) :]]),
+            Arguments._make(f"{name} of eval_set[{index}]" for name in Arguments()),
+        )
+        for index, each in enumerate(sets)
+    }

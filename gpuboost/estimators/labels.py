@@ -1,0 +1,69 @@
+"""What every classifier does with its scores: one for two classes, and otherwise one a class."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+from gpuboost.backend.arrays import move, place_of, to_host
+from gpuboost.backend.operands import Array
+from gpuboost.backend.protocol import Backend
+from gpuboost.data.dataset import CheckedRows
+from gpuboost.data.vectors import encode_labels, find_classes
+from gpuboost.estimators.fitted import ForestEstimator, raw_scores
+from gpuboost.losses.metrics import likeliest_class
+
+
+class ForestClassifier(ClassifierMixin, ForestEstimator):
+    classes_: np.ndarray
+
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
+        """The likeliest class of each row."""
+        return self._labels(self._predict(X, offset, self._likeliest))
+
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
+        """Probabilities of shape (rows, classes), in the order of `classes_`."""
+        return self._predict(X, offset, self._probabilities)
+
+    def decision_function(self, X: Any, *, offset: Any = None) -> Array:
+        """The scores: (rows,) in favour of `classes_[1]` of two, or else (rows, classes)."""
+        return self._predict(X, offset, self._decisions)
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
+        """`predict` after each round."""
+        return map(self._labels, self._predict_stages(X, offset, self._likeliest))
+
+    def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
+        """`predict_proba` after each round."""
+        return self._predict_stages(X, offset, self._probabilities)
+
+    def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
+        """`decision_function` after each round."""
+        return self._predict_stages(X, offset, self._decisions)
+
+    def _decisions(self, backend: Backend, scores: list[Array], n_rounds: int) -> Array:
+        return raw_scores(backend, scores, n_rounds)
+
+    def _probabilities(self, backend: Backend, scores: list[Array], n_rounds: int) -> Array:
+        return backend.xp.stack(self._link.predictions(backend, scores), axis=1)
+
+    def _likeliest(self, backend: Backend, scores: list[Array], n_rounds: int) -> Array:
+        return likeliest_class(backend, scores, len(self.classes_))
+
+    def _labels(self, positions: Array) -> Array:
+        if self.classes_.dtype.kind not in "biuf":  # only NumPy has arrays of words
+            return self.classes_[to_host(positions)]
+        xp, device = place_of(positions)
+        return xp.take(move(self.classes_, xp, device), positions)
+
+
+def classes_of(rows: CheckedRows) -> np.ndarray:
+    """A label that only weightless rows have is no class."""
+    labels = CheckedRows(None, rows.target, rows.weight, None, None).without_weightless_rows()
+    return find_classes(labels.target, "y")
+
+
+def with_class_numbers(rows: CheckedRows, classes: np.ndarray, argument: str) -> CheckedRows:
+    excused = None if rows.weight is None else rows.weight == 0
+    return rows._replace(target=encode_labels(rows.target, classes, argument, excused))

@@ -1,0 +1,56 @@
+"""Gradient boosting for the order of rows within queries."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gpuboost.backend.operands import Array
+from gpuboost.boosting.params import Params
+from gpuboost.data.dataset import CheckedRows
+from gpuboost.data.queries import read_query_ids
+from gpuboost.data.vectors import read_numbers
+from gpuboost.estimators.docstring import with_shared_parameters
+from gpuboost.estimators.gradient_boosting import GradientBoosting, Task
+from gpuboost.estimators.parameters import check_parameters, one_of, whole
+from gpuboost.losses.ranking import LambdaRank, Ndcg
+
+
+@with_shared_parameters
+@dataclass(kw_only=True, eq=False, repr=False)
+class GradientBoostingRanker(GradientBoosting):
+    """LambdaMART: trees that raise NDCG. `y` holds relevance grades, and `fit` needs `qid`.
+
+    Parameters
+    ----------
+    loss : "lambdarank"
+    """
+
+    loss: str = "lambdarank"
+
+    _loss_rule = one_of("lambdarank")
+    _takes_qid = True
+
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
+        """A score for each row. Within a query, the highest comes first."""
+        return self._predict(X, offset, self._predictions)
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
+        """`predict` after each round."""
+        return self._predict_stages(X, offset, self._predictions)
+
+    def score(self, X: Any, y: Any, qid: Any, *, offset: Any = None, k: int = 10) -> float:
+        """The mean NDCG of the queries' first `k` rows."""
+        check_parameters({"k": k}, {"k": whole(1)})
+        table, backend = self._prepare(X)
+        grades = self._read_target(y, table.shape[0], "y")
+        LambdaRank().check_target(grades, "y")
+        rows = CheckedRows(table, grades, None, None, read_query_ids(qid, table.shape[0], "qid"))
+        scores = self.predict(table, offset=offset)
+        with backend:
+            return Ndcg(backend, rows.on(backend), k).mean(backend.asarray(scores))
+
+    def _read_target(self, values: Any, n_rows: int, argument: str) -> Array:
+        return read_numbers(values, n_rows, argument)
+
+    def _task(self, rows: CheckedRows, params: Params, is_warm: bool) -> Task:
+        return Task(LambdaRank(), {})

@@ -1,0 +1,178 @@
+"""Where "auto" becomes a value, and parameters are checked against one another."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.boosting.params import Params
+from gpuboost.data.table import Schema
+from gpuboost.estimators.parameters import POSITIVE, draw_seed, is_list
+
+MAX_GROUPS = 1000
+
+
+class Situation(NamedTuple):
+    schema: Schema
+    has_validation: bool
+    n_done: int
+    """The rounds that a warm start goes on from."""
+    earlier: dict[str, Any]
+    """Their `params_`, which stand in for "auto"."""
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _loss_settings(given: dict[str, Any]) -> dict[str, Any]:
+    """`loss`, `quantile` and `tweedie_power`, as `params_` shows them."""
+    loss = "custom" if callable(given["loss"]) else given["loss"]
+    settings = {"loss": loss}
+    defaults = {"quantile": {"quantile": 0.5, "huber": 0.9}, "tweedie_power": {"tweedie": 1.5}}
+    for name, by_loss in defaults.items():
+        value = given.get(name, "auto")
+        if not is_auto(value) and loss not in by_loss:
+            losses = " or ".join(map(repr, by_loss))
+            raise ValueError(f"{name} applies only to loss={losses}, not to loss={loss!r}")
+        settings[name] = by_loss.get(loss) if is_auto(value) else np.asarray(value, float).tolist()
+    levels = settings["quantile"]
+    if isinstance(levels, list) and (loss == "huber" or len(set(levels)) < len(levels)):
+        raise ValueError("quantile can be a list only for loss='quantile', and without repeats")
+    return settings
+
+
+def resolve(given: dict[str, Any], situation: Situation) -> Params:
+    schema, has_validation, n_done, earlier = situation
+
+    def chosen(name: str, automatic: Any) -> Any:
+        value = earlier.get(name, automatic) if is_auto(given[name]) else given[name]
+        return value.item() if isinstance(value, np.generic) else value
+
+    if not has_validation and not is_auto(given["eval_metric"]):
+        raise ValueError("eval_metric needs validation data: pass X_val and y_val to fit")
+    # A number of rounds that the user sets is obeyed, unless they ask for early stopping too.
+    rate, patience = given["learning_rate"], given["early_stopping_rounds"]
+    if is_auto(patience):
+        patience = (
+            50 if has_validation and is_auto(given["n_estimators"]) and not is_list(rate) else None
+        )
+    elif patience is not None and not has_validation:
+        raise ValueError("early_stopping_rounds needs validation data: pass X_val and y_val to fit")
+    if is_auto(n_rounds := given["n_estimators"]):
+        n_rounds = len(rate) if is_list(rate) else n_done + (100 if patience is None else 5000)
+    if n_done and n_rounds <= n_done:
+        raise ValueError(
+            f"with warm_start, n_estimators must exceed the {n_done} rounds so far; got {n_rounds}"
+        )
+    if is_auto(rate):
+        rate = np.ravel(earlier.get("learning_rate", 0.1))[-1]
+
+    offset_column, max_leaves = given["offset_column"], given["max_leaves"]
+    keeps_seed = earlier and not isinstance(given["random_state"], int | np.integer)
+    params = Params(
+        **_loss_settings(given),
+        method=given["method"],
+        n_estimators=int(n_rounds),
+        learning_rate=_rates(rate, int(n_rounds)),
+        max_depth=chosen("max_depth", 6 if max_leaves is None else None),
+        max_leaves=None if max_leaves is None else int(max_leaves),
+        max_bins=int(given["max_bins"]),
+        min_child_weight=float(chosen("min_child_weight", 0.1)),
+        min_samples_leaf=int(given["min_samples_leaf"]),
+        reg_lambda=float(chosen("reg_lambda", 1.0)),
+        reg_alpha=float(given["reg_alpha"]),
+        reg_gamma=float(given["reg_gamma"]),
+        subsample=float(chosen("subsample", 1.0)),
+        colsample_bytree=float(given["colsample_bytree"]),
+        colsample_bynode=float(chosen("colsample_bynode", 1.0)),
+        monotone_constraints=_directions(given["monotone_constraints"], schema),
+        interaction_constraints=_groups(given["interaction_constraints"], schema),
+        offset_column=None
+        if offset_column is None
+        else schema.position(offset_column, "offset_column"),
+        early_stopping_rounds=None if patience is None else int(patience),
+        random_state=earlier["random_state"] if keeps_seed else draw_seed(given["random_state"]),
+    )
+    _check_offset_column(params, schema)
+    # What these promise of the whole model would not hold of the earlier trees.
+    for name in (
+        "loss",
+        "quantile",
+        "tweedie_power",
+        "offset_column",
+        "monotone_constraints",
+        "interaction_constraints",
+    ):
+        if earlier and getattr(params, name) != earlier[name]:
+            raise ValueError(f"with warm_start, {name} must stay as it was: {earlier[name]!r}")
+    return params
+
+
+def with_penalty_units(
+    params: Params, given: dict[str, Any], situation: Situation, mean_weight: float, hessian: float
+) -> Params:
+    """Scale the automatic penalties to a row, or weights such as 1/n would forbid every split."""
+    row_weight = min(1.0, mean_weight)
+    units = {
+        "reg_lambda": row_weight * hessian,
+        "min_child_weight": row_weight * (hessian if params.method == "newton" else 1.0),
+    }
+    automatic = [name for name in units if is_auto(given[name]) and not situation.earlier]
+    scaled: dict[str, Any] = {name: getattr(params, name) * units[name] for name in automatic}
+    return replace(params, **scaled)
+
+
+def _rates(rate: Any, n_rounds: int) -> float | list[float]:
+    if not callable(rate) and not is_list(rate):
+        return float(rate)
+    rates = [rate(index) for index in range(n_rounds)] if callable(rate) else list(rate)
+    if len(rates) != n_rounds:
+        raise ValueError(f"learning_rate lists {len(rates)} rates for {n_rounds} rounds")
+    for index, value in enumerate(rates):
+        if not POSITIVE.accepts(value):
+            raise ValueError(
+                f"learning_rate({index}) must be {POSITIVE.description}; got {value!r}"
+            )
+    return [float(value) for value in rates]
+
+
+def _directions(constraints: Any, schema: Schema) -> list[int] | None:
+    if constraints is None:
+        return None
+    if isinstance(constraints, Mapping):
+        by_position = {
+            schema.position(c, "monotone_constraints"): d for c, d in constraints.items()
+        }
+        if len(by_position) < len(constraints):
+            raise ValueError("monotone_constraints names a column twice")
+        constraints = [by_position.get(position, 0) for position in range(schema.n_features)]
+    if len(constraints) != schema.n_features or any(d not in (-1, 0, 1) for d in constraints):
+        raise ValueError(
+            f"monotone_constraints must give -1, 0 or 1, for each of the {schema.n_features} "
+            "columns in a list, or for some of them in a dict"
+        )
+    return [int(direction) for direction in constraints]
+
+
+def _groups(constraints: Any, schema: Schema) -> list[list[int]] | None:
+    if constraints is None:
+        return None
+    if len(constraints) > MAX_GROUPS or not all(
+        is_list(g) or isinstance(g, set | range) for g in constraints
+    ):
+        raise ValueError(
+            f"interaction_constraints must be a list of up to {MAX_GROUPS} lists of columns"
+        )
+    return [sorted({schema.position(c, "interaction_constraints") for c in g}) for g in constraints]
+
+
+def _check_offset_column(params: Params, schema: Schema) -> None:
+    if (column := params.offset_column) is None:
+        return
+    if schema.n_features == 1:
+        raise ValueError("offset_column is the only column of X, which leaves no features")
+    is_monotone = params.monotone_constraints is not None and params.monotone_constraints[column]
+    if is_monotone or any(column in group for group in params.interaction_constraints or ()):
+        raise ValueError("offset_column is not a feature, so no constraint can apply to it")

@@ -1,0 +1,74 @@
+"""A user's own loss: `function(xp, y, score)`, which returns the gradient and the hessian."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backend.operands import Array, Formula, Namespace
+from gpuboost.backend.protocol import Backend
+from gpuboost.backend.tracer import trace
+from gpuboost.backend.whole_arrays import WholeArrays
+from gpuboost.data.dataset import Dataset
+from gpuboost.losses.averages import identity, weighted_mean
+from gpuboost.losses.base import Loss, shifted
+from gpuboost.losses.links import Link
+
+
+class CustomLoss(Loss):
+    """Compiled into the loops if it can be traced, and otherwise run on whole arrays."""
+
+    name = "custom"
+
+    def __init__(self, function: Formula, n_outputs: int, link: Link, max_step: float) -> None:
+        super().__init__(n_outputs)
+        self.link, self.max_step = link, max_step
+
+        def formula(xp: Namespace, y: Array, score: Array) -> tuple[Array, Array]:
+            results = function(xp, xp.astype(y, xp.float64), score)
+            if not isinstance(results, tuple | list) or len(results) != 2:
+                raise ValueError("loss must return two things: the gradient and the hessian")
+            gradient, hessian = (xp.astype(result, xp.float64) for result in results)
+            return gradient, xp.maximum(hessian, 0.0)  # a step must never point uphill
+
+        self._formula = self.derivatives = formula
+        try:
+            trace(formula, np.zeros(1), np.zeros(1))
+        except Exception:  # if the function is at fault, whole arrays will show how
+            self.derivatives = _as_given
+
+    def operands(self, backend: Backend, data: Dataset, scores: list[Array]) -> list[Any]:
+        pairs = super().operands(backend, data, scores)
+        if self.derivatives is self._formula:
+            return pairs
+        return [self._on_whole_arrays(backend, *pair) for pair in pairs]
+
+    def best_constant(self, backend: Backend, data: Dataset, output: int) -> float:
+        constant = super().best_constant(backend, data, output)
+        if self.mean_derivative(backend, data, output, constant, order=1) == 0:
+            raise ValueError("loss must give some row a positive hessian; if it has none, return 1")
+        return constant
+
+    def mean_derivative(
+        self, backend: Backend, data: Dataset, output: int, constant: float, order: int = 0
+    ) -> float:
+        if self.derivatives is self._formula:
+            return super().mean_derivative(backend, data, output, constant, order)
+        y = data.target_of(output)
+        score = backend.xp.full_like(y, constant, dtype=backend.xp.float64)
+        values = self._on_whole_arrays(backend, y, shifted(score, data.offset_of(output)))[order]
+        return weighted_mean(backend, data.weight, identity, values)
+
+    def _on_whole_arrays(self, backend: Backend, y: Array, score: Array) -> tuple[Array, ...]:
+        xp = backend.xp
+        # A copy, in case the function writes to it.
+        results = WholeArrays(xp, backend.device).run(
+            self._formula, y, xp.asarray(score, copy=True)
+        )
+        if any(result.shape not in ((), score.shape) for result in results):
+            shapes = " and ".join(str(result.shape) for result in results)
+            raise ValueError(f"loss must return one value a row, {score.shape}, not {shapes}")
+        return tuple(xp.zeros_like(score) + result for result in results)
+
+
+def _as_given(xp: Namespace, gradient: Array, hessian: Array) -> tuple[Array, Array]:
+    return gradient, hessian
