@@ -119,11 +119,12 @@ def quantiles(
         (len(groups), n_parts, stride, groups, places),
         (grouped_values, grouped_weights),
     )
+    given = (values, weights)
     _count(board, n_parts, layout)
     for group in range(n_groups):
         for at in range(group, len(places), stride):
             places[at], place = place, place + places[at]
-    _place(board, n_parts, layout + (values, weights) + grouped)
+    _place(board, n_parts, layout + given + grouped)
     step = 1 + GROUPED_ROWS * n_groups // (len(groups) + 1)
     ends = (n_groups, step, places, len(places) - stride)
     _select_groups(board, -(-n_groups // step), ends + grouped + (fraction, lower, upper))

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpuboost.backend.arrays import move, place_of
 from gpuboost.backend.operands import Array
 from gpuboost.backend.protocol import Backend
-from gpuboost.backend.selector import BackendUnavailableError, open_backend, requested_backend
+from gpuboost.backend.selector import backend_for_predicting, open_backend
 from gpuboost.boosting.monitor import History
 from gpuboost.data.dataset import columns_on
 from gpuboost.data.table import Schema, read_table
@@ -64,7 +64,6 @@ class ForestEstimator(BaseEstimator):
 
     def _keep_model(self, forest: Forest, schema: Schema, backend: Backend) -> None:
         self.forest_, self._schema, self.backend_ = forest, schema, backend.name
-        self._backend_at_fit = self.backend
         self.n_estimators_, self.n_features_in_ = forest.n_rounds, schema.n_features
         self.__dict__.pop("feature_names_in_", None)
         if schema.names is not None and all(isinstance(name, str) for name in schema.names):
@@ -91,13 +90,7 @@ class ForestEstimator(BaseEstimator):
     def _prepare(self, X: Any) -> tuple[Array, Backend]:
         check_is_fitted(self)
         check_parameters({"backend": self.backend, "n_jobs": self.n_jobs}, RULES)
-        try:
-            name = requested_backend(self.backend)
-        except BackendUnavailableError:
-            # It worked for `fit`, so the model has been moved. Any back end gives the same answers.
-            if self.backend == "auto" or self.backend != self._backend_at_fit:
-                raise
-            name = requested_backend("auto")
+        name = backend_for_predicting(self.backend)
         table, schema = read_table(X)
         self._schema.check(schema, "X", type(self).__name__)
         cell_visits = table.shape[0] * len(self.forest_.tree_sizes)

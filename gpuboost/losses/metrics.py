@@ -24,7 +24,7 @@ from gpuboost.losses.ranking import LambdaRank, Ndcg
 from gpuboost.losses.regression import AbsoluteError, SquaredError
 
 SCORE_BINS = 2**16
-"""AUC and average precision take scores this close, over their range, as tied. No sort is needed."""
+"""AUC and average precision bin the scores over their range, and so need no sort."""
 
 Measure = Callable[[list[Array]], float]
 """Scores one set of rows, from their raw scores."""

@@ -51,7 +51,7 @@ def make_monotone(
     """Clip the leaf values so that the constraints hold, however the values were found.
 
     The bounds of the split search are in terms of narrow Newton steps, not of medians, say. So they
-    are drawn again: each node gets the mean of its leaves, and siblings part halfway between theirs.
+    are drawn again: each node gets the mean of its leaves, and siblings part halfway.
     """
     xp, links = backend.xp, Table(grown.links)
     means = tuple(xp.asarray(array, copy=True) for array in (leaves.value, leaves.sum_hessians))

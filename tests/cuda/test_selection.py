@@ -121,7 +121,6 @@ import pickle, sys
 sys.modules["cupy"] = None
 model, X = pickle.load(sys.stdin.buffer)
 from gpuboost.backend.selector import backend_for_predicting, why_unavailable
-model.set_params(backend=backend_for_predicting(model.backend))
 pickle.dump((model.predict(X), why_unavailable("cupy")), sys.stdout.buffer)
 """
     predictions, reason = pickle.loads(run_python(code, pickle.dumps((model, X))))
