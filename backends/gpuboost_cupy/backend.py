@@ -11,7 +11,7 @@ from array_api_compat import cupy as xp
 from gpuboost.backend.arrays import cuda_device_of, to_host
 from gpuboost.backend.operands import Array, Formula
 from gpuboost.backend.protocol import BinEdges, Cuts, Links, Tree
-from gpuboost_cupy import binning, histograms, mapping, scan, walking
+from gpuboost_cupy import binning, histograms, mapping, quantiles, ranges, scan, walking
 from gpuboost_cupy import rows as node_rows
 from gpuboost_cupy.device import free_bytes
 from gpuboost_cupy.tables import on_this_device
@@ -64,6 +64,16 @@ class CupyBackend:
     ) -> tuple[Array, ...]:
         return mapping.sum_by(self._space, groups, n_groups, formula, operands)
 
+    def quantile_by(
+        self, groups: Array, n_groups: int, values: Array, weights: Array | None, fraction: float
+    ) -> tuple[Array, Array]:
+        return quantiles.quantile_by(self._space, groups, n_groups, values, weights, fraction)
+
+    def reduce_ranges(
+        self, starts: Array | int, stops: Array | int, formula: Formula, *operands: Any
+    ) -> Any:
+        return ranges.reduce_ranges(self._space, starts, stops, formula, operands)
+
     def root(self, bins: Any, chosen: Array | None) -> node_rows.Rows:
         return node_rows.root(self._space, bins, chosen)
 
@@ -95,10 +105,8 @@ class CupyBackend:
     ) -> node_rows.Rows:
         return node_rows.partition(self._space, bins, rows, goes_left, tree, parent, children)
 
-    def walk(
-        self, bins: Any, goes_left: Formula, tree: Tree, n_nodes: int, out: Array = None
-    ) -> Array:
-        return walking.walk(self._space, bins, goes_left, tree, out)
+    def walk(self, bins: Any, goes_left: Formula, tree: Tree, n_nodes: int) -> Array:
+        return walking.walk(self._space, bins, goes_left, tree)
 
     def find_leaves(self, table: Array, goes_left: Formula, trees: Tree, roots: Array) -> Array:
         return walking.find_leaves(self._space, table, goes_left, trees, roots)

@@ -1,7 +1,8 @@
 """What a kernel may use beside Python's own integer arithmetic, `if`, `while` and `range`.
 
-Integer literals are int32, and a variable keeps the type of its first value. A kernel's
-annotations say how each argument travels.
+Integer literals are int32, and a variable keeps the type of its first value. cupyx.jit compares
+uint64 as signed, so use only == and != on them. A kernel's annotations say how each argument
+travels.
 """
 
 from collections.abc import Callable

@@ -3,15 +3,12 @@
 from typing import Any
 
 import cupy
-from numpy import float64, int32, int64, uint32
+from numpy import float64, int32, int64
 
 from gpuboost.backend.operands import Array, Formula, count_rows, leaves
 from gpuboost_cupy.kernel import rawkernel
 from gpuboost_cupy.language import (
     LANE,
-    LANES,
-    N_THREADS,
-    THREAD,
     Fixed,
     In,
     Int32,
@@ -20,21 +17,15 @@ from gpuboost_cupy.language import (
     Traced,
     atomic_add,
     atomic_max,
-    barrier,
     greater,
     grid_steps,
     local,
-    quotient,
-    shared,
-    steps,
     unrolled,
     wrapping_add,
 )
+from gpuboost_cupy.tally import TALLIERS, finish_tally, plan_tally, start_tally, tally
 from gpuboost_cupy.teamwork import warp_max, warp_sum
 from gpuboost_cupy.workspace import Workspace, reuse
-
-LEAST_ROWS_PER_THREAD = 4
-"""In `sum_by`, where a block has its shared memory to clear and to hand in."""
 
 
 @rawkernel(block=256)
@@ -61,7 +52,7 @@ def stack_results(formula: Traced, n_rows: Int64, stacked: Out[int32]) -> None:
             stacked[row * formula.n_results + k] = values[k]
 
 
-@rawkernel(block=512)
+@rawkernel(block=TALLIERS)
 def sum_groups(
     formula: Traced,
     groups: In[int32],
@@ -70,33 +61,15 @@ def sum_groups(
     copies: Int32,
     totals: Out[int64],
 ) -> None:
-    """Lanes spread over `copies` of each sum in shared memory, or with none add to `totals`."""
     n_cells = copies * n_groups * formula.n_results
-    words = shared(uint32, 2 * n_cells)
-    for cell in steps(THREAD, 2 * n_cells, N_THREADS):
-        words[cell] = uint32(0)
-    barrier()
-
+    words = start_tally(n_cells)
     for row in grid_steps(n_rows):
         group = groups[row]
         if group >= 0 and group < n_groups:
             values = formula.run(row)
             for k in unrolled(formula.n_results):
-                if copies == 0:
-                    atomic_add(totals, int64(k) * n_groups + group, values[k])
-                else:  # in two halves, since shared memory has no native 64-bit add
-                    cell = (k * n_groups + group) * copies + (LANE & (copies - 1))
-                    low = uint32(values[k])
-                    carry = uint32(atomic_add(words, cell, low) + low < low)
-                    atomic_add(words, n_cells + cell, uint32(values[k] >> 32) + carry)
-    barrier()
-
-    for position in steps(THREAD, quotient(n_cells, greater(copies, 1)), N_THREADS):
-        total = int64(0)
-        for cell in steps(position * copies, (position + 1) * copies, 1):
-            total = wrapping_add(total, (int64(words[n_cells + cell]) << 32) | int64(words[cell]))
-        if total != 0:
-            atomic_add(totals, position, total)
+                tally(words, n_cells, copies, totals, int64(k) * n_groups + group, values[k])
+    finish_tally(words, n_cells, copies, totals)
 
 
 def apply(space: Workspace, formula: Formula, operands: tuple[Any, ...], out: Any, at: int) -> Any:
@@ -141,18 +114,11 @@ def stack(space: Workspace, formula: Formula, operands: tuple[Any, ...], out: Ar
 def sum_by(
     space: Workspace, groups: Array, n_groups: int, formula: Formula, operands: tuple[Any, ...]
 ) -> tuple[Array, ...]:
-    bound, n_rows, limits = space.bind(formula, operands), groups.shape[0], space.limits
+    bound, n_rows = space.bind(formula, operands), groups.shape[0]
     totals = cupy.zeros((bound.printed.n_results, n_groups), int64)
     if totals.size:
-        # Half of the shared memory at most, so that two blocks fit on a processor.
-        room = min(limits.shared_bytes_per_block // 2, 8 * n_rows) // totals.nbytes
-        copies = min(LANES, 1 << room.bit_length() >> 1)
-        shared_bytes = copies * totals.nbytes
-        blocks = min(
-            limits.resident_blocks(sum_groups.block, shared_bytes),
-            n_rows // (sum_groups.block * LEAST_ROWS_PER_THREAD) + 1,
-        )
+        grid, copies, shared_bytes = plan_tally(space.limits, n_rows, totals.size)
         sum_groups.launch(
-            (blocks,), bound, groups, n_rows, n_groups, copies, totals, shared_bytes=shared_bytes
+            grid, bound, groups, n_rows, n_groups, copies, totals, shared_bytes=shared_bytes
         )
     return tuple(totals[k] for k in range(totals.shape[0]))

@@ -23,7 +23,7 @@ from gpuboost_cupy.language import (
 )
 from gpuboost_cupy.rows import A_CODE
 from gpuboost_cupy.tables import pieces
-from gpuboost_cupy.workspace import Workspace, reuse
+from gpuboost_cupy.workspace import Workspace
 
 A_VALUE = (float64(0),)
 
@@ -101,8 +101,8 @@ def add_forest_values(
             scores[output * height + first_row + row] = score
 
 
-def walk(space: Workspace, bins: Bins, goes_left: Formula, tree: Tree, out: Array) -> Array:
-    leaf = reuse(out, (bins.n_rows,), int32)
+def walk(space: Workspace, bins: Bins, goes_left: Formula, tree: Tree) -> Array:
+    leaf = space.buffer("leaves", bins.n_rows, int32)[: bins.n_rows]
     walk_codes.launch(
         (space.limits.blocks_for(bins.n_rows, walk_codes.block),),
         space.bind(goes_left, (tree.question,), A_CODE),

@@ -238,9 +238,7 @@ class NumpyBackend:
         )
         return Rows(rows.order, bounds, children.start, parent)
 
-    def walk(
-        self, bins: Any, goes_left: Formula, tree: Tree, n_nodes: int, out: Array = None
-    ) -> np.ndarray:
+    def walk(self, bins: Any, goes_left: Formula, tree: Tree, n_nodes: int) -> np.ndarray:
         out = self._buffer("spare", bins.n_rows, np.int32)[: bins.n_rows]
         self._asking(walks.walk_loop, goes_left, np.uint8(0), tree)(
             self._team.board(bins.n_rows),

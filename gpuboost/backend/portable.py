@@ -236,9 +236,7 @@ class PortableBackend:
         nodes = self._step(bins.codes, goes_left, tree, self.xp.where(rows < 0, 0, rows), 0)
         return self.xp.where(rows < 0, rows, nodes)
 
-    def walk(
-        self, bins: Any, goes_left: Formula, tree: Tree, n_nodes: int, out: Array = None
-    ) -> Array:
+    def walk(self, bins: Any, goes_left: Formula, tree: Tree, n_nodes: int) -> Array:
         return self._descend(bins.codes, goes_left, tree, 0)
 
     def find_leaves(self, table: Array, goes_left: Formula, trees: Tree, roots: Array) -> Array:

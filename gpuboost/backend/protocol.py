@@ -203,9 +203,7 @@ class Backend(Protocol):
     ) -> Rows:
         """Hand the rows of each split node to its children. `goes_left` gets the uint8 code."""
 
-    def walk(
-        self, bins: Bins, goes_left: Formula, tree: Tree, n_nodes: int, out: Array = None
-    ) -> Array:
+    def walk(self, bins: Bins, goes_left: Formula, tree: Tree, n_nodes: int) -> Array:
         """The int32 leaf of every row, valid until the next `walk` or `partition`."""
 
     # Using a forest. `trees` holds them end to end, each numbering its nodes from 0, and `roots`

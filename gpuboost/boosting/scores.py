@@ -17,8 +17,7 @@ class ScoredRows:
         self._leaf: Array = None
 
     def find_leaves(self, grown: Grown) -> Array:
-        walk = self._backend.walk
-        self._leaf = walk(self.bins, goes_left, grown.tree, grown.n_nodes, out=self._leaf)
+        self._leaf = self._backend.walk(self.bins, goes_left, grown.tree, grown.n_nodes)
         return self._leaf
 
     def add(self, output: int, values: Array) -> None:

@@ -8,9 +8,7 @@ import numpy as np
 import pytest
 from gpu_tools.nvrtc import compile_for
 
-from gpuboost import GradientBoostingClassifier
-from gpuboost.backend.selector import open_backend
-from gpuboost.data.binning import bin_table
+from gpuboost import GradientBoostingClassifier, GradientBoostingRegressor
 from samples import mixed_table
 
 # ptxas may fuse any add or multiply that is not marked .rn.
@@ -28,8 +26,8 @@ def sources(emulated_machine):
     model = GradientBoostingClassifier(backend="cupy", n_estimators=1, max_depth=2)
     model.fit(X.astype(np.float32), signal > 0).apply(X)
     model.predict_proba(X)
-    with open_backend("cupy", X, 1, 1) as loops:
-        loops.root(bin_table(loops, X, None, 255, 0)[0], loops.asarray(signal > 0))
+    controls = {"loss": "absolute_error", "max_leaves": 3, "subsample": 0.5}
+    GradientBoostingRegressor(backend="cupy", n_estimators=1, **controls).fit(X, signal)
     return emulated_machine.sources
 
 

@@ -10,7 +10,6 @@ from numpy.testing import assert_array_equal
 from gpuboost import GradientBoostingRegressor
 from gpuboost.backend.arrays import move, place_of
 from gpuboost.backend.selector import BackendUnavailableError, open_backend
-from gpuboost.boosting.monitor import Monitor
 from samples import mixed_table
 
 
@@ -19,18 +18,17 @@ def small(**parameters):
 
 
 @pytest.fixture
-def cost_of_a_round(emulated_machine, monkeypatch):
+def cost_of_a_round(emulated_machine):
     """The launches and waits between the ends of a fit's first and second rounds."""
-    marks, record = [], Monitor.record
+    marks = []
 
-    def marking(*arguments):
+    def mark(*arguments):
         marks.append((emulated_machine.launches.total(), emulated_machine.waits))
-        record(*arguments)
 
-    monkeypatch.setattr(Monitor, "record", marking)
-
-    def measure(n_rows, max_depth):
-        small(backend="cupy", max_depth=max_depth).fit(*mixed_table(n_rows, 3))
+    def measure(n_rows, max_depth, **controls):
+        small(backend="cupy", max_depth=max_depth, callbacks=[mark], **controls).fit(
+            *mixed_table(n_rows, 3)
+        )
         return np.subtract(marks[-1], marks[-2]).tolist()
 
     return measure
@@ -45,6 +43,42 @@ def test_a_tree_never_waits_and_each_level_costs_the_same_few_launches(cost_of_a
     assert launches[3] - launches[2] == 4 * per_level
     assert launches[2] <= 6 * 20
     assert cost_of_a_round(5000, 3) == [launches[1], 0]
+
+
+SAMPLING = {"subsample": 0.7, "colsample_bytree": 0.7, "colsample_bynode": 0.7}
+MONOTONE = {"monotone_constraints": {0: 1}}
+INTERACTIONS = {"interaction_constraints": [[0, 1], [2]]}
+
+
+@pytest.mark.parametrize(
+    ("controls", "per_level"),
+    [
+        (SAMPLING, 9),
+        ({"loss": "absolute_error"}, 9),
+        (INTERACTIONS, 10),
+        (MONOTONE, 12),
+        ({"max_leaves": 20}, 14),
+        (SAMPLING | MONOTONE | INTERACTIONS | {"max_leaves": 20, "min_samples_leaf": 3}, 17),
+    ],
+    ids=["sampling", "median leaves", "interactions", "monotone", "max_leaves", "all"],
+)
+def test_no_control_makes_a_tree_wait(cost_of_a_round, controls, per_level):
+    shallow, deep = (cost_of_a_round(200, depth, **controls) for depth in (5, 7))
+    assert (shallow[1], deep[1], cost_of_a_round(200, 10, **controls)[1]) == (0, 0, 0)
+    assert deep[0] - shallow[0] == 2 * per_level
+
+
+@pytest.mark.parametrize(("n_groups", "n_passes"), [(1, 8), (4000, 16), (40_000, 32)])
+def test_quantiles_never_wait_and_take_memory_in_proportion(emulated_machine, n_groups, n_passes):
+    values = np.random.default_rng(0).normal(size=40_000)
+    with open_backend("cupy", values, 1, 1) as loops:
+        groups = loops.asarray(np.arange(len(values), dtype=np.int32) % n_groups)
+        on_device = loops.asarray(values)
+        emulated_machine.reset()
+        emulated_machine.memory_bytes = emulated_machine.used_bytes + 2**20 + 112 * n_groups
+        loops.quantile_by(groups, n_groups, on_device, None, 0.5)
+    assert emulated_machine.waits == 0
+    assert emulated_machine.launches.total() <= 2 * n_passes + 3
 
 
 def test_a_deeper_tree_waits_once_a_level_past_the_tenth(cost_of_a_round):

@@ -12,8 +12,9 @@ from gpuboost.backend.operands import Max, Sum, Table, leaves, map_operands
 from gpuboost.backend.portable import PortableBackend
 from gpuboost.backend.protocol import BLOCK_ROWS
 from gpuboost.data.binning import bin_table
-from gpuboost.tree.grower import Criterion, Grower
-from gpuboost.tree.split import Question, Splits, any_feature
+from gpuboost.tree.constraints import Limits
+from gpuboost.tree.grower import Criterion, Grower, Sample
+from gpuboost.tree.questions import Question, Splits
 from samples import mixed_table
 
 pytestmark = pytest.mark.kernels_only
@@ -40,6 +41,10 @@ def apply_to(*operands, formula):
         return loops.apply(formula, *map(loops.asarray, operands))
 
     return job
+
+
+def any_feature(xp, node, feature):
+    return feature >= 0
 
 
 def spread(xp, left, total, node, feature, *more):
@@ -152,15 +157,16 @@ def test_a_split_may_leave_a_child_empty(backend):
     X, _ = mixed_table(200, 3)
     channels = np.random.default_rng(0).integers(1, 99, (len(X), 2), dtype=np.int32)
 
-    def accept(xp, best):
+    def accept(xp, best, *more):
         is_odd = xp.astype(best.total[0], xp.int64) & 1 == 1
         last_left = xp.astype(xp.where(is_odd, 255, best.last_left), xp.uint8)
         question = Question(xp.zeros_like(last_left), last_left)
-        return Splits(best.score >= 0, best.feature, question, best.score)
+        return Splits(best.score >= 0, best.feature, question, best.score, None)
 
     def job(loops):
-        grower = Grower(loops, bin_table(loops, X, None, 255, 0)[0], 4)
-        grown = grower.grow(loops.asarray(channels), Criterion(spread, accept, ()))
+        grower = Grower(loops, bin_table(loops, X, None, 255, 0)[0], 4, None, Limits())
+        sample = Sample(np.arange(3, dtype=np.int32))
+        grown = grower.grow(loops.asarray(channels), Criterion(spread, accept, ()), sample)
         return grown.splits, grown.links
 
     assert_as_portable(backend, job)
@@ -175,6 +181,43 @@ def test_sums_by_group_carry_between_their_halves(backend, n_rows, n_groups):
     def job(loops):
         given = loops.asarray(groups), n_groups, lambda xp, v: (v, v | 0xFFFFFFFF, 1)
         return loops.sum_by(*given, loops.asarray(values))
+
+    assert_as_portable(backend, job)
+
+
+@pytest.mark.parametrize("fraction", [1e-9, 0.5, 1 - 2.0**-53])
+@pytest.mark.parametrize(("n_rows", "n_groups"), [(3000, 1), (900, 300), (5000, 5000)])
+def test_quantiles_with_each_width_of_digit(backend, n_rows, n_groups, fraction):
+    rng = np.random.default_rng(0)
+    edges = [0.0, 5e-324, 1.0, np.nextafter(1, 2), 1e308, np.inf, *rng.normal(size=6)]
+    values = rng.choice(edges, n_rows) * rng.choice([-1, 1], n_rows)
+    groups = rng.integers(0, n_groups, n_rows, dtype=np.int32)
+    weights = rng.integers(0, 3, n_rows) * (2**39 - 1)
+
+    def job(loops):
+        rows, given = loops.asarray(groups), loops.asarray(values)
+        found = (
+            loops.quantile_by(rows, n_groups, given, each, fraction)
+            for each in (loops.asarray(weights), None)
+        )
+        return tuple(to_host(array).view(np.int64) for array in leaves(tuple(found)))
+
+    assert_as_portable(backend, job)
+
+
+@pytest.mark.parametrize(("n_rows", "longest"), [(1, 12_000), (45, 12_000), (701, 70), (7001, 9)])
+def test_ranges_with_each_size_of_team(backend, n_rows, longest):
+    def formula(xp, j, own, others):
+        return Max(others[j] * own), Sum(j << 20), Max(own), Sum(xp.astype(others[j] > 0, xp.int64))
+
+    rng = np.random.default_rng(0)
+    own, others = rng.normal(size=n_rows), rng.normal(size=longest)
+    starts, stops = np.sort(rng.integers(0, longest, (2, n_rows)), axis=0)
+    stops[1::5] = starts[1::5]
+
+    def job(loops):
+        operands = formula, loops.asarray(own), Table(loops.asarray(others))
+        return loops.reduce_ranges(loops.asarray(starts), loops.asarray(stops), *operands)
 
     assert_as_portable(backend, job)
 
