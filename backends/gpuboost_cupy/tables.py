@@ -6,8 +6,9 @@ from functools import partial
 
 import cupy
 import numpy as np
+from array_api_compat import cupy as xp
 
-from gpuboost.backend.arrays import cuda_device_of, to_host
+from gpuboost.backend.arrays import cuda_device_of, move, to_host
 from gpuboost.backend.operands import Array
 
 PIECE_BYTES = 2**25
@@ -21,7 +22,7 @@ def on_this_device(array: Array) -> Array:
     if not isinstance(array, cupy.ndarray):
         with cupy.cuda.Device(cuda_device_of(array)):  # its stream then waits for the producer's
             array = cupy.from_dlpack(array)
-    return cupy.asarray(array)
+    return move(array, xp, cupy.cuda.Device())
 
 
 def pieces(

@@ -1,6 +1,10 @@
 """Moving arrays between libraries and devices."""
 
-from typing import Any
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import array_api_compat
 import numpy as np
@@ -8,6 +12,9 @@ import numpy as np
 from gpuboost.backend.operands import Array, Namespace
 
 DLPACK_CUDA, DLPACK_CUDA_MANAGED = 2, 13
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
 
 def is_foreign(value: Any) -> bool:
@@ -31,11 +38,32 @@ def cuda_device_of(array: Array) -> int | None:
     return index if kind in (DLPACK_CUDA, DLPACK_CUDA_MANAGED) else None
 
 
+def made_current(*values: Any) -> AbstractContextManager[Any]:
+    """Within the block, the current GPU is that of the first CuPy array among `values`, if any.
+
+    CuPy computes on the current GPU and makes new arrays there, whatever device it is asked for.
+    """
+    kind = getattr(sys.modules.get("cupy"), "ndarray", ())
+    return next((value.device for value in values if isinstance(value, kind)), nullcontext())
+
+
+def on_its_arguments_gpu(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """For array code that runs outside a back end, as the checks of input do."""
+
+    @wraps(function)
+    def wrapper(*arguments: Parameters.args, **named: Parameters.kwargs) -> Result:
+        with made_current(*arguments, *named.values()):
+            return function(*arguments, **named)
+
+    return wrapper
+
+
 def to_host(array: Array) -> np.ndarray:
     if not is_foreign(array):
         return np.asarray(array)
     if array_api_compat.is_cupy_array(array):
-        return array.get()  # on the current stream, and so after the work that is queued there
+        with array.device:  # so that the copy follows the work on that GPU's current stream
+            return array.get()
     if array_api_compat.is_torch_array(array):  # older ones can't export to another device
         array = array.cpu()
     return np.from_dlpack(array, device="cpu")
@@ -49,4 +77,15 @@ def move(array: Array, xp: Namespace, device: Any) -> Array:
         from_gpu = cuda_device_of(array) is not None
         between_gpus = from_gpu and cuda_device_of(xp.empty(0, device=device)) is not None
         array = xp.from_dlpack(array) if between_gpus else to_host(array)
+    if array_api_compat.is_cupy_array(array) and array.device.id != device.id:
+        return _to_another_gpu(array, xp, device)
     return xp.asarray(array, device=device)
+
+
+def _to_another_gpu(array: Array, xp: Namespace, device: Any) -> Array:
+    """CuPy queues the copy on the receiving GPU, in no order with the other's work."""
+    array = xp.asarray(array, device=array.device, order="C")
+    array.device.synchronize()
+    copy = xp.asarray(array, device=device)
+    device.synchronize()  # before the original's memory can be used again
+    return copy

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gpuboost.backend.arrays import move, to_host
+from gpuboost.backend.arrays import made_current, move, to_host
 from gpuboost.backend.operands import (
     Array,
     Formula,
@@ -50,10 +50,12 @@ class PortableBackend:
         self._run = WholeArrays(xp, device).run
 
     def __enter__(self) -> Self:
+        self._current = made_current(self.asarray(np.empty(0)))
+        self._current.__enter__()
         return self
 
     def __exit__(self, *exception: Any) -> None:
-        pass
+        self._current.__exit__(None, None, None)
 
     def asarray(self, array: Array) -> Array:
         return move(array, self.xp, self.device)

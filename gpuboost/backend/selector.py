@@ -138,5 +138,5 @@ def _is_gpu_ready(index: int | None) -> bool:
     if _why_no_gpu(index) is not None:
         return False
     if (reason := _why_gpu_is_refused(index)) is not None:
-        warnings.warn(f"running on the CPU, because {reason}", RuntimeWarning, stacklevel=4)
+        warnings.warn(f"running on the CPU, because {reason}", RuntimeWarning, stacklevel=5)
     return reason is None

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gpuboost.backend.arrays import move, place_of
+from gpuboost.backend.arrays import made_current, move, on_its_arguments_gpu, place_of
 from gpuboost.backend.fixed_point import to_whole_weights
 from gpuboost.backend.operands import Array
 from gpuboost.backend.protocol import Backend
@@ -65,6 +65,7 @@ class AdaBoost(ForestEstimator, metaclass=ABCMeta):
     def _misses(self, backend: Backend, data: Dataset, values: list[Array]) -> Array:
         """From one round's leaf values, by output."""
 
+    @on_its_arguments_gpu
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the trees. It ends early at a perfect tree, or at one no better than chance."""
         check_parameters(self.get_params(deep=False), RULES | OWN_RULES)
@@ -100,20 +101,24 @@ class AdaBoost(ForestEstimator, metaclass=ABCMeta):
     def staged_sample_weights(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[Array]:
         """Given the arguments of `fit`, the rows' weights after each round, which add up to 1."""
         table, backend = self._prepare(X)
-        rows, _, _ = self._read_rows(Arguments(table, y, sample_weight, None, None), False)
         xp, device = place_of(table)
-        is_kept = None if rows.weight is None else move(rows.weight > 0, xp, device)
+        with made_current(table, y, sample_weight):
+            rows, _, _ = self._read_rows(Arguments(table, y, sample_weight, None, None), False)
+            is_kept = None if rows.weight is None else move(rows.weight > 0, xp, device)
+            rows = rows.without_weightless_rows()
         with backend:
-            data = rows.without_weightless_rows().on(backend)
+            data = rows.on(backend)
             weight, predictor = first_weights(backend, data), Predictor(backend, self.forest_)
         for index, vote in enumerate(self.estimator_weights_.tolist()):
             with backend:
                 miss = self._misses(backend, data, predictor.round_values(data.table, index))
                 weight = reweighted(backend, weight, miss, vote)
-                shown = xp.asarray(move(weight, xp, device), copy=True)
-            if is_kept is not None:
-                position = xp.clip(xp.cumulative_sum(xp.astype(is_kept, xp.int64)) - 1, min=0)
-                shown = xp.where(is_kept, xp.take(shown, position), 0.0)
+                shown = move(weight, xp, device)
+            with made_current(table):
+                shown = xp.asarray(shown, copy=True)
+                if is_kept is not None:
+                    position = xp.clip(xp.cumulative_sum(xp.astype(is_kept, xp.int64)) - 1, min=0)
+                    shown = xp.where(is_kept, xp.take(shown, position), 0.0)
             yield shown
 
     @property

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from gpuboost.backend.arrays import move, place_of
+from gpuboost.backend.arrays import move, on_its_arguments_gpu, place_of
 from gpuboost.backend.operands import Array
 from gpuboost.backend.protocol import Backend
 from gpuboost.backend.selector import backend_for_predicting, open_backend
@@ -87,6 +87,7 @@ class ForestEstimator(BaseEstimator):
                 stage = move(finish(backend, next(stages), n_rounds), *place_of(table))
             yield stage
 
+    @on_its_arguments_gpu
     def _prepare(self, X: Any) -> tuple[Array, Backend]:
         check_is_fitted(self)
         check_parameters({"backend": self.backend, "n_jobs": self.n_jobs}, RULES)
@@ -96,6 +97,7 @@ class ForestEstimator(BaseEstimator):
         cell_visits = table.shape[0] * len(self.forest_.tree_sizes)
         return table, open_backend(name, table, count_threads(self.n_jobs), cell_visits)
 
+    @on_its_arguments_gpu
     def _read_offset(self, table: Array, offset: Any) -> Array | None:
         source = self._offset_source
         if source == "argument":

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
+from gpuboost.backend.arrays import on_its_arguments_gpu
 from gpuboost.backend.operands import Array
 from gpuboost.backend.selector import open_backend, requested_backend
 from gpuboost.boosting.gradient import boost
@@ -72,6 +73,7 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
     @abstractmethod
     def _task(self, rows: CheckedRows, params: Params, is_warm: bool) -> Task: ...
 
+    @on_its_arguments_gpu
     def fit(
         self,
         X: Any,
@@ -210,5 +212,5 @@ def _warn_if_too_light(forest: Forest, params: Params) -> None:
         warnings.warn(
             f"no tree could split: the rows' hessians add up to {heaviest:.3g}, and each child "
             f"needs min_child_weight={params.min_child_weight:g}. Lower it, or raise the weights",
-            stacklevel=3,
+            stacklevel=4,
         )

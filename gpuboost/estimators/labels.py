@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from gpuboost.backend.arrays import move, place_of, to_host
+from gpuboost.backend.arrays import move, on_its_arguments_gpu, place_of, to_host
 from gpuboost.backend.operands import Array
 from gpuboost.backend.protocol import Backend
 from gpuboost.data.dataset import CheckedRows
@@ -51,6 +51,7 @@ class ForestClassifier(ClassifierMixin, ForestEstimator):
     def _likeliest(self, backend: Backend, scores: list[Array], n_rounds: int) -> Array:
         return likeliest_class(backend, scores, len(self.classes_))
 
+    @on_its_arguments_gpu
     def _labels(self, positions: Array) -> Array:
         if self.classes_.dtype.kind not in "biuf":  # only NumPy has arrays of words
             return self.classes_[to_host(positions)]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from gpuboost.backend.arrays import on_its_arguments_gpu
 from gpuboost.backend.operands import Array
 from gpuboost.boosting.params import Params
 from gpuboost.data.dataset import CheckedRows
@@ -38,6 +39,7 @@ class GradientBoostingRanker(GradientBoosting):
         """`predict` after each round."""
         return self._predict_stages(X, offset, self._predictions)
 
+    @on_its_arguments_gpu
     def score(self, X: Any, y: Any, qid: Any, *, offset: Any = None, k: int = 10) -> float:
         """The mean NDCG of the queries' first `k` rows."""
         check_parameters({"k": k}, {"k": whole(1)})

@@ -7,8 +7,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuboost import GradientBoostingRegressor
-from gpuboost.backend.arrays import move, place_of
+from gpuboost import (
+    AdaBoostClassifier,
+    GradientBoostingClassifier,
+    GradientBoostingRanker,
+    GradientBoostingRegressor,
+)
+from gpuboost.backend.arrays import move, place_of, to_host
 from gpuboost.backend.selector import BackendUnavailableError, open_backend
 from samples import mixed_table
 
@@ -142,7 +147,8 @@ def test_a_numbered_device_and_the_callers_stream(emulated_cupy, emulated_machin
     X, y = mixed_table(200)
     reference = small(backend="cupy:1").fit(X, y)  # after which that device has been checked
     emulated_machine.reset()
-    with emulated_cupy.cuda.Stream() as stream:
+    device = emulated_cupy.cuda.Device
+    with device(1), emulated_cupy.cuda.Stream() as stream, device(0):
         model = small(backend="cupy:1").fit(X, y)
         stages = list(model.staged_predict(X))
     assert emulated_machine.places == {(1, stream)}
@@ -156,6 +162,38 @@ def test_a_numbered_device_and_the_callers_stream(emulated_cupy, emulated_machin
         assert small().fit(emulated_cupy.asarray(X), y).backend_ == "cupy:1"
     with pytest.raises(BackendUnavailableError, match="no GPU number 2"):
         small(backend="cupy:2").fit(X, y)
+
+
+@pytest.mark.parametrize("name", ["auto", "cupy:0", "portable"])
+def test_arrays_on_a_gpu_that_is_not_current(emulated_cupy, name):
+    X, signal = mixed_table(200)
+    X, y, weight = np.nan_to_num(X).astype(np.int16), signal > 0, np.arange(200.0) % 3
+    settings = {"n_estimators": 2, "max_depth": 2}
+
+    def results(backend, X, y, weight):
+        model = GradientBoostingClassifier(**settings, backend=backend, class_weight={True: 2})
+        model.fit(X, y, weight, offset=weight)
+        ada = AdaBoostClassifier(**settings, backend=backend).fit(X, y, weight)
+        ranker = GradientBoostingRanker(**settings, backend=backend).fit(X, y, qid=weight)
+        arrays = [model.predict(X, offset=weight), model.apply(X), *ada.staged_predict(X)]
+        return [*arrays, *ada.staged_sample_weights(X, y, weight)], ranker.score(X, y, weight)
+
+    with emulated_cupy.cuda.Device(1):
+        given = [emulated_cupy.asarray(array) for array in (X, y, weight)]
+    with emulated_cupy.cuda.Stream():
+        arrays, score = results(name, *given)
+        assert {array.device.id for array in arrays} == {1}
+        found = [to_host(array) for array in arrays], score
+    np.testing.assert_equal(found, results("numpy", X, y, weight))
+    assert emulated_cupy.cuda.runtime.getDevice() == 0
+
+
+def test_only_the_target_on_another_gpu(emulated_cupy):
+    X, y = mixed_table(200)
+    with emulated_cupy.cuda.Device(1):
+        strided = emulated_cupy.asarray(np.c_[y, y])[:, 0]
+    for name in ("cupy", "cupy:0", "numpy"):
+        assert small(backend=name).fit(X, strided).forest_ == small().fit(X, y).forest_
 
 
 @pytest.mark.parametrize("room", [20_000, 600_000])

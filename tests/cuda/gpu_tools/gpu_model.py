@@ -26,9 +26,12 @@ class Machine(SimpleNamespace):
         self.places = set()
         """The (device, stream) of all that was launched or copied."""
         self.copies_in_flight = []
+        self.busy = set()
+        """The devices that have had work since the host last waited for them."""
 
     def launch(self, name):
         self.launches[name] += 1
+        self.busy.add(current.device)
         self.places.add((current.device, current.stream))
 
     def wait(self, for_copies=None):
@@ -82,6 +85,10 @@ class Device(_Context):
         self.id, self._outer = current.device if device is None else int(device), []
         assert self.id < machine.n_devices
 
+    def synchronize(self):
+        machine.wait()
+        machine.busy.discard(self.id)
+
     def __int__(self):
         return self.id
 
@@ -90,10 +97,21 @@ class Device(_Context):
 
 
 class _Current(threading.local):
-    device, stream = 0, Stream()
+    """As in CuPy, each device has its own current stream."""
+
+    def __init__(self):
+        self.device, self._streams = 0, {}
+
+    @property
+    def stream(self):
+        return self._streams.get(self.device, NULL_STREAM)
+
+    @stream.setter
+    def stream(self, stream):
+        self._streams[self.device] = stream
 
 
-current = _Current()
+NULL_STREAM, current = Stream(), _Current()
 
 
 class Event:

@@ -14,9 +14,10 @@ import cupy as real
 import numpy as np
 
 from gpu_tools.emulator import Emulated, KernelError
-from gpu_tools.gpu_model import ATTRIBUTES, Device, cuda, current, machine, pool
+from gpu_tools.gpu_model import ATTRIBUTES, NULL_STREAM, Device, cuda, current, machine, pool
 
 DLPACK_CUDA = 2
+MOST_PARAMETER_BYTES = 32_764
 WAITING = {"nonzero", "flatnonzero", "unique", "bincount", "repeat", "nanmin", "nanmax", "isin"}
 VIEWS = {"reshape", "transpose", "moveaxis", "swapaxes", "broadcast_to", "expand_dims", "squeeze"}
 ON_HOST = {"isdtype", "issubdtype", "result_type", "can_cast", "promote_types", "broadcast_shapes"}
@@ -56,6 +57,7 @@ class ndarray:
         _unwrap(self)[_unwrap(key)] = _unwrap(value)
 
     def get(self):
+        assert self._device_id == current.device or current.stream is NULL_STREAM, "wrong stream"
         machine.wait()
         machine.places.add((self._device_id, current.stream))
         machine.bytes_to_host += self.nbytes
@@ -151,6 +153,9 @@ def array(obj, dtype=None, copy=True, order="K"):
     as_asked = np.asarray(obj._values, dtype, order=order)
     if not copy and as_asked is obj._values and obj._device_id == current.device:
         return obj
+    if obj._device_id != current.device:  # CuPy orders the copy only with this device's work
+        assert obj._device_id not in machine.busy, "copied from a GPU that may still be writing"
+        assert obj.flags.forc, "copied from a GPU that is still packing it"
     return _compute("copy", lambda: np.array(as_asked))
 
 
@@ -188,6 +193,7 @@ class RawKernel:
         fits = shared_mem <= limit <= ATTRIBUTES["MaxSharedMemoryPerBlockOptin"]
         fits &= threads % 32 == 0 and threads <= kernel.most_threads <= 1024
         fits &= type(grid) is tuple and min(grid) > 0 and max(grid[1:], default=1) < 2**16
+        fits &= 8 * len(args) <= MOST_PARAMETER_BYTES
         if not fits:
             raise KernelError(f"{kernel.name}: can't launch {grid} x {block}, {shared_mem} bytes")
         machine.launch(kernel.name)
