@@ -66,10 +66,10 @@ def _tiny_fit(name: str) -> tuple[Any, bytes]:
 
 
 def _record_of(device: str, package: ModuleType) -> Path:
-    """Named by the back ends' source as well, since a clone changes more often than its version."""
+    """Named by our source, not our version, which a clone's changes leave as it is."""
     digest = hashlib.sha256(device.encode())
-    for folder in (Path(__file__).parent, Path(package.__path__[0])):
-        for path in sorted(folder.glob("*.py")):
+    for folder in (gpuboost.__path__[0], package.__path__[0]):
+        for path in sorted(Path(folder).rglob("*.py")):
             digest.update(path.read_bytes())
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(cache, "gpuboost", f"passed-{digest.hexdigest()[:32]}")

@@ -81,6 +81,14 @@ def test_the_self_check_runs_once_for_a_device_and_driver(emulated_machine, new_
     assert is_checked()
 
 
+def test_a_change_to_any_formula_calls_for_a_new_self_check(monkeypatch, tmp_path):
+    monkeypatch.setattr(self_check.gpuboost, "__path__", [str(tmp_path)])
+    (tmp_path / "tree").mkdir()
+    before = self_check._record_of("a GPU", np.fft)
+    (tmp_path / "tree" / "split.py").write_text("GAIN = 1")
+    assert self_check._record_of("a GPU", np.fft) != before
+
+
 def test_a_gpu_that_rounds_differently_is_refused(new_process, monkeypatch, tmp_path):
     kernel, launcher = import_module("gpuboost_cupy.kernel"), import_module("gpuboost_cupy.binning")
     flushing = "#define widen(x) (fabs(x) < 1e-38 ? 0.0 : (x))\ntemplate <class T> struct Matrix"
