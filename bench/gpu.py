@@ -5,11 +5,12 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout, suppress
 from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryFile
 from unittest import mock
 
 import numpy as np
@@ -135,25 +136,36 @@ def compare(case, fits, deadline):
         for name, result in results.items():
             ratio = result["seconds"] / max(results["gpuboost"]["seconds"], 1e-3)
             rows.append({"data": place, "library": name, **result, "over ours": f"{ratio:.2f}"})
-    print_table(f"{case.name}, depth {case.depth}", rows)
-    rounds = min(case.rounds, ROUNDS_TO_PROFILE)
-    profile = kernel_times(replace(on_device, rounds=rounds))
-    print_table(f"Kernels in {rounds} rounds from device data", profile)
+    if rows:
+        print_table(f"{case.name}, depth {case.depth}", rows)
+    if time.monotonic() < deadline:
+        rounds = min(case.rounds, ROUNDS_TO_PROFILE)
+        profile = kernel_times(replace(on_device, rounds=rounds))
+        print_table(f"Kernels in {rounds} rounds from device data", profile)
     return np.nanmax([0, *(row["seconds"] for row in rows)])
 
 
 def run_parity_tests(options, seconds):
+    """A process for each back end, side by side: most of the time is compiling, on one core."""
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-m", "on_a_backend"]
-    command += [f"--backends={options.backends}", *options.tests]
-    print("\nParity tests\n\n```", flush=True)
-    try:
-        root = Path(__file__).parents[1]
-        code = subprocess.call(command, cwd=root, stdout=sys.stdout, timeout=seconds)
-    except subprocess.TimeoutExpired:
-        print(f"\nStopped after {seconds:.0f} s")
-        code = 1
-    print("```")
-    return code == 0
+    deadline, root, runs = time.monotonic() + seconds, Path(__file__).parents[1], {}
+    with ExitStack() as stack:
+        for name in options.backends.split(","):
+            # Tests of the kernels alone would otherwise run on the emulator under other names.
+            marks = [] if name.startswith("cupy") else ["-m", "on_a_backend and not kernels_only"]
+            log = stack.enter_context(TemporaryFile("w+"))
+            arguments = [*command, *marks, f"--backends={name}", *options.tests]
+            process = subprocess.Popen(arguments, cwd=root, stdout=log, stderr=log)
+            runs[name] = stack.enter_context(process), log
+            stack.callback(process.kill)
+        for name, (process, log) in runs.items():
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(max(0, deadline - time.monotonic()))
+            ending = f"Stopped after {seconds:.0f} s\n" if process.poll() is None else ""
+            process.kill()
+            log.seek(0)
+            print(f"\nParity tests as {name}\n\n```\n{log.read()}\n{ending}```")
+    return all(process.returncode == 0 for process, _ in runs.values())
 
 
 def run(options):
@@ -170,6 +182,9 @@ def run(options):
         for depth in options.depths:
             case = replace(case, depth=depth)
             later.append((compare(case, first, deadline), case))
+        if time.monotonic() > deadline:
+            print(f"\nNo time left to compare {shape} with the CPU")
+            continue
         short = replace(case, rounds=ROUNDS_TO_COMPARE, depth=options.depths[0])
         is_same = ours(short).forest_ == ours(short, "numpy").forest_
         print(f"\nAt full size, the model {'equals' if is_same else 'DIFFERS from'} the CPU's.")

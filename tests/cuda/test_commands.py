@@ -6,6 +6,7 @@ import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -35,11 +36,22 @@ def test_the_gpu_command_on_the_stand_in(bench, monkeypatch, tmp_path):
     )
     assert bench.main(arguments.split()) == 0
     report = (tmp_path / "gpu.md").read_text()
-    assert re.search(r"\d+ passed", report)
+    assert len(re.findall(r"\d+ passed", report)) == 2
     for row in ("host | gpuboost", "device | xgboost", "lightgbm", "add_rows"):
         assert len(re.findall(rf"^\| {re.escape(row)} \| [\d.]+ \|", report, re.MULTILINE)) == 4
     assert report.count("out of memory") == 4
     assert report.count("equals the CPU's") == 2
+
+
+def test_the_gpu_command_starts_no_fit_once_time_is_up(bench, monkeypatch):
+    monkeypatch.setattr(bench, "ours", lambda case: pytest.fail("a fit was started"))
+    assert bench.compare(bench.make_case(50, 3, 2, 1), {"gpuboost": bench.ours}, 0) == 0
+
+
+def test_parity_tests_that_do_not_finish_do_not_pass(bench, capsys):
+    options = SimpleNamespace(backends="cupy-emulated", tests=["tests/test_loops.py"])
+    assert not bench.run_parity_tests(options, 0)
+    assert "Stopped after 0 s" in capsys.readouterr().out
 
 
 def test_the_gpu_command_times_no_rival_that_runs_on_the_cpu(bench, monkeypatch, capsys):
