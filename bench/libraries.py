@@ -19,14 +19,17 @@ def gpuboost(case: Case, threads: int):
 
     regresses = case.task == "regression"
     kind = gpuboost.GradientBoostingRegressor if regresses else gpuboost.GradientBoostingClassifier
-    return _predictor(kind(**_usual(case, threads), max_bins=BINS, backend="numpy"), case)
+    return _predictor(
+        kind(**usual_settings(case.rounds, case.depth, threads), max_bins=BINS, backend="numpy"),
+        case,
+    )
 
 
 def xgboost(case: Case, threads: int):
     import xgboost
 
     kind = xgboost.XGBRegressor if case.task == "regression" else xgboost.XGBClassifier
-    return _predictor(kind(**_usual(case, threads), max_bin=BINS), case)
+    return _predictor(kind(**usual_settings(case.rounds, case.depth, threads), max_bin=BINS), case)
 
 
 def lightgbm(case: Case, threads: int, **more):
@@ -34,7 +37,7 @@ def lightgbm(case: Case, threads: int, **more):
 
     kind = lightgbm.LGBMRegressor if case.task == "regression" else lightgbm.LGBMClassifier
     more |= {"num_leaves": 2**case.depth, "min_child_samples": 1, "max_bin": BINS, "verbose": -1}
-    return _predictor(kind(**_usual(case, threads), **more), case)
+    return _predictor(kind(**usual_settings(case.rounds, case.depth, threads), **more), case)
 
 
 def lightgbm_quantized(case: Case, threads: int):
@@ -78,10 +81,10 @@ def hessboost(case: Case, threads: int):
     return predict
 
 
-def _usual(case: Case, threads: int) -> dict:
+def usual_settings(rounds: int, depth: int, threads: int) -> dict:
     return {
-        "n_estimators": case.rounds,
-        "max_depth": case.depth,
+        "n_estimators": rounds,
+        "max_depth": depth,
         "learning_rate": RATE,
         "reg_lambda": L2,
         "min_child_weight": MIN_HESSIAN,

@@ -42,6 +42,13 @@ def test_derivatives_against_finite_differences(loss, constants, factor, has_cur
     assert_allclose(hessian, (up - down) / (2 * step) if has_curvature else 1, atol=1e-6)
 
 
+def test_the_rounded_slope_of_the_absolute_error_against_finite_differences():
+    score, step = np.linspace(-3, 3, 61), 1e-6
+    gradient, _ = on_host.run(regression.AbsoluteError.derivatives, np.zeros(61), score, 0.7)
+    expected = (np.hypot(score + step, 0.7) - np.hypot(score - step, 0.7)) / (2 * step)
+    assert_allclose(gradient, expected, atol=1e-6)
+
+
 def test_multiclass_derivatives_against_finite_differences():
     rng, step = np.random.default_rng(1), 1e-4
     y, scores = rng.integers(0, 3, 200), rng.normal(size=(3, 200))

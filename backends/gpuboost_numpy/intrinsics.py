@@ -63,6 +63,16 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def keep_scalar(_: Any) -> Any:
+    """No instruction, but the loop around it is not vectorized."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.void(), emit
+
+
+@intrinsic
 def bits_of(_: Any, value: Any) -> Any:
     """A float64's bits, which order as the values do where those are not negative."""
     return types.int64(types.float64), lambda _, builder, __, given: builder.bitcast(given[0], I64)

@@ -8,7 +8,7 @@ import numpy as np
 from gpuboost.backend.tracer import Program
 from gpuboost_numpy.compiler import loop
 from gpuboost_numpy.formulas import collectors, evaluator, pick
-from gpuboost_numpy.intrinsics import add_cell, load_cell, local_array
+from gpuboost_numpy.intrinsics import add_cell, keep_scalar, load_cell, local_array
 from gpuboost_numpy.team import LINE, in_parts
 
 PART_ROWS = 8192
@@ -19,6 +19,8 @@ STAGED_ROWS = 256
 def apply_loop(program: Program) -> Any:
     evaluate, (fold, store, clear, merge) = evaluator(program), collectors(program, "row")
     zeros = (0,) * len(program.outputs)
+    # Vector gathers are several times slower than plain loads, which many lookups can't make up.
+    row_by_row = sum(operation.name == "lookup" for operation in program.operations) > 3
 
     @in_parts(program.digest)
     def apply_rows(part: int, thread: int, n_rows: int, operands: Any, out: Any, at: int) -> None:
@@ -27,6 +29,8 @@ def apply_loop(program: Program) -> Any:
             results = evaluate(operands, row)
             store(out[0], at + row, results)
             totals = fold(results, totals)
+            if row_by_row:
+                keep_scalar()
         merge(out[0], totals)
 
     @loop(program.digest)

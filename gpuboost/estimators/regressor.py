@@ -75,7 +75,7 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
             case "squared_error":
                 return SquaredError(n_targets)
             case "absolute_error":
-                return AbsoluteError(n_targets)
+                return AbsoluteError(n_targets, rounded=params.method == "newton")
             case "huber":
                 return Huber(n_targets, quantiles[0])
             case "quantile":

@@ -34,19 +34,10 @@ class SquaredError(Loss):
         return weighted_mean(backend, data.weight, residual, *operands)
 
 
-class AbsoluteError(Loss):
-    """It has no curvature, so rows' weights stand in for hessians, and leaves are searched for."""
+class SearchedLoss(Loss):
+    """With no curvature to go by, weights stand in for hessians, and leaves are quantiles."""
 
-    name = "absolute_error"
     hessian_is_one = True
-
-    @staticmethod
-    def derivatives(xp: Namespace, y: Array, score: Array, *constants: Any) -> tuple[Array, Array]:
-        return xp.sign(score - y), xp.ones_like(score)
-
-    @staticmethod
-    def value(xp: Namespace, y: Array, score: Array, *constants: Any) -> Array:
-        return xp.abs(score - y)
 
     def fraction(self, constants: Any) -> float:
         return 0.5
@@ -69,7 +60,39 @@ class AbsoluteError(Loss):
         return quantiles_by(backend, leaf, n_nodes, residuals, weight, fraction, midpoint)
 
 
-class Quantile(AbsoluteError):
+class AbsoluteError(SearchedLoss):
+    """If `rounded`, splits follow the slope of sqrt(residual² + δ²), with δ the median |residual|.
+
+    That tells near misses from far ones, which bare signs don't. Leaves are medians either way.
+    """
+
+    name = "absolute_error"
+
+    def __init__(self, n_targets: int, rounded: bool) -> None:
+        super().__init__(n_targets)
+        self._rounded = rounded
+
+    @staticmethod
+    def derivatives(
+        xp: Namespace, y: Array, score: Array, delta: Array = None
+    ) -> tuple[Array, Array]:
+        slope = xp.sign(score - y)
+        if delta is not None:
+            slope = xp.where(score == y, 0.0, slope / xp.sqrt(1.0 + xp.square(delta / (score - y))))
+        return slope, xp.ones_like(score)
+
+    @staticmethod
+    def value(xp: Namespace, y: Array, score: Array) -> Array:
+        return xp.abs(score - y)
+
+    def operands(self, backend: Backend, data: Dataset, scores: list[Array]) -> list[Any]:
+        pairs = super().operands(backend, data, scores)
+        if not self._rounded:
+            return pairs
+        return [(*pair, _spread(backend, *pair, data.weight, 0.5)[0]) for pair in pairs]
+
+
+class Quantile(SearchedLoss):
     """The pinball loss, with one output for each quantile or else for each target."""
 
     name = "quantile"
@@ -81,15 +104,13 @@ class Quantile(AbsoluteError):
             self.link = Rearranged(quantiles)
 
     @staticmethod
-    def derivatives(xp: Namespace, y: Array, score: Array, *constants: Any) -> tuple[Array, Array]:
-        [quantile] = constants
+    def derivatives(xp: Namespace, y: Array, score: Array, quantile: Array) -> tuple[Array, Array]:
         # Rows right on the score get 0, or a target of mostly zeros would have equal gradients.
         gradient = xp.where(score > y, 1.0 - quantile, xp.where(score < y, -quantile, 0.0))
         return gradient, xp.ones_like(score)
 
     @staticmethod
-    def value(xp: Namespace, y: Array, score: Array, *constants: Any) -> Array:
-        [quantile] = constants
+    def value(xp: Namespace, y: Array, score: Array, quantile: Array) -> Array:
         return (y - score) * xp.where(y > score, quantile, quantile - 1.0)
 
     def constants(self, output: int) -> tuple[float]:
@@ -102,7 +123,7 @@ class Quantile(AbsoluteError):
         return super().mean(backend, data, self.link.predictions(backend, scores))
 
 
-class Huber(AbsoluteError):
+class Huber(SearchedLoss):
     """Squared within δ and absolute beyond, where δ is each round's `quantile` of |residual|.
 
     The reported loss keeps the first round's δ, so that rounds can be compared.
@@ -116,13 +137,12 @@ class Huber(AbsoluteError):
         self._first_deltas: list[Array] = [None] * n_targets
 
     @staticmethod
-    def derivatives(xp: Namespace, y: Array, score: Array, *constants: Any) -> tuple[Array, Array]:
-        [delta] = constants
+    def derivatives(xp: Namespace, y: Array, score: Array, delta: Array) -> tuple[Array, Array]:
         return xp.clip(score - y, -delta, delta), xp.ones_like(score)
 
     @staticmethod
-    def value(xp: Namespace, y: Array, score: Array, *constants: Any) -> Array:
-        within = xp.minimum(xp.abs(score - y), constants[0])
+    def value(xp: Namespace, y: Array, score: Array, delta: Array) -> Array:
+        within = xp.minimum(xp.abs(score - y), delta)
         return within * (xp.abs(score - y) - within / 2)
 
     def constants(self, output: int) -> tuple[Array]:
@@ -153,9 +173,16 @@ class Huber(AbsoluteError):
         return medians + means_by(backend, leaf, n_nodes, clipped, weight)
 
     def _delta(self, backend: Backend, y: Array, score: Array, weight: Array | None) -> Array:
-        distances, largest = backend.apply(_distance, y, score)
-        delta = quantile_of(backend, distances, weight, self._quantile, False)
+        delta, largest = _spread(backend, y, score, weight, self._quantile)
         return backend.apply(_positive_or, delta, largest)  # at 0, no row would have a gradient
+
+
+def _spread(
+    backend: Backend, y: Array, score: Array, weight: Array | None, fraction: float
+) -> tuple[Array, Array]:
+    """A quantile of |residual|, and the largest."""
+    distances, largest = backend.apply(_distance, y, score)
+    return quantile_of(backend, distances, weight, fraction, False), largest
 
 
 def _distance(xp: Namespace, y: Array, score: Array) -> tuple[Array, Max]:
