@@ -1,4 +1,4 @@
-"""Each loss and control, as gpuboost, XGBoost and LightGBM spell it, and the loss that scores it."""
+"""Each loss and control, as gpuboost, XGBoost and LightGBM spell it, and how it is scored."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

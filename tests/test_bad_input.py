@@ -35,6 +35,7 @@ def no_work(monkeypatch):
         ({"X": X * 1j}, "Complex data"),
         ({"X": np.zeros((300, 1), "M8[s]")}, "X must hold real numbers"),
         ({"X": scipy.sparse.csr_array(X)}, "X must be a dense table"),
+        ({"X": [["01", 2.0]] * 300}, "X must be a dense table of numbers: it holds text"),
         ({"X": FRAME.assign(b="word")}, "column 'b' of X"),
         ({"X": FRAME[["a", "b", "a"]]}, "more than one column named 'a'"),
         ({"X": np.broadcast_to(0.0, (2**31, 1))}, "the limit is"),
@@ -143,7 +144,11 @@ VALIDATED = {"X_val": X, "y_val": Y}
         ({"eval_metric": "auc"}, VALIDATED, "one of 'squared_error', 'rmse', 'mae'"),
         ({"eval_metric": np.dot}, VALIDATED, "direction"),
         ({"learning_rate": [0.1, 0.2], "n_estimators": 3}, {}, "2 rates for 3 rounds"),
-        ({"learning_rate": lambda index: 0.5 - index / 10}, {}, r"learning_rate\(5\)"),
+        ({"learning_rate": lambda index: 0.5 - index / 10}, {}, r"learning_rate\(6\)"),
+        ({"loss": lambda xp, y, score: (score - y, 1)}, VALIDATED, "set eval_metric"),
+        ({"loss": "poisson"}, {"y": POSITIVE, "offset": with_row_7(800)}, "a logarithm.*row 7"),
+        ({"monotone_constraints": np.zeros((3, 2))}, {}, "-1, 0 or 1"),
+        ({"offset_column": np.arange(2)}, {"X": FRAME}, "offset_column names"),
         ({"max_leaves": 1}, {}, "max_leaves must be"),
         ({"subsample": 0}, {}, "subsample must be"),
         ({"callbacks": print}, {}, "a list of functions"),
@@ -192,6 +197,8 @@ def test_a_failed_fit_leaves_the_estimator_as_it_was():
         model.fit(X, Y > 0, X_val=X, y_val=Y)
     with pytest.raises(NotFittedError):
         model.predict(X)
+    with pytest.raises(NotFittedError):
+        model.staged_predict_proba(X)
     expected = model.fit(X, Y > 0).predict(X)
     with pytest.raises(ValueError, match="y_val"):
         model.fit(X[:, :2], np.where(Y > 0, "a", "b"), X_val=X[:, :2], y_val=Y)

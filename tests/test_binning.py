@@ -36,7 +36,7 @@ def test_a_common_value_gets_one_bin_and_leaves_the_rest_to_others():
     x = np.where(rng.random(50_000) < 0.8, 0, rng.normal(size=50_000))
     codes = np.searchsorted(thresholds_of(NumpyBackend(1), x), x)
     assert len(np.unique(codes)) > 240
-    assert np.mean(x[codes == codes[x == 0][0]] != 0) < 0.001
+    assert not x[codes == codes[x == 0][0]].any()
 
 
 @pytest.mark.parametrize("max_bins", [2, 3, 16, 255])
@@ -54,6 +54,23 @@ def test_a_flag_that_the_sample_misses_can_still_be_split():
     X[:, 1], X[12_345, 0], X[777, 1] = np.nan, 1, 5
     y = X[:, 0] * 100.0 + (X[:, 1] == 5)
     assert_allclose(GradientBoostingRegressor(**EXACT).fit(X, y).predict(X), y, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_amounts"), [(200_000, 400), (2_000_000, 400), (500_000, 9000)]
+)
+def test_a_rare_amount_is_told_from_none(n_rows, n_amounts):
+    X = np.zeros((n_rows, 1), np.float32)
+    X[:n_amounts, 0] = np.arange(1, n_amounts + 1)
+    predicted = GradientBoostingRegressor(**EXACT, max_depth=1).fit(X, X[:, 0] > 0).predict(X)
+    assert_allclose(predicted, X[:, 0] > 0, atol=1e-9)
+
+
+def test_one_very_heavy_row_leaves_the_bins_to_the_others(backend):
+    weight = np.r_[1e8, np.ones(3999)]
+    assert (
+        len(thresholds_of(backend.open(), np.random.default_rng(0).normal(size=4000), weight)) > 250
+    )
 
 
 def test_epoch_seconds_one_apart(backend):

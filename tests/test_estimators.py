@@ -105,7 +105,16 @@ def test_validation_data_stops_a_fit_only_if_the_rounds_were_left_open():
 
 
 @pytest.mark.parametrize("labels", [["no", "yes"], [False, True], [1, 2], [-1, 1], [0.0, 1.0]])
-@pytest.mark.parametrize("wrap", [np.array, list, pd.Series, pd.Categorical])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        np.array,
+        lambda y: np.array(y, np.array(y).dtype.newbyteorder()),
+        list,
+        pd.Series,
+        pd.Categorical,
+    ],
+)
 def test_the_spelling_of_labels_plays_no_part(labels, wrap):
     codes = (SIGNAL > 0).astype(int)
     y = wrap(np.array(labels)[codes].tolist())
@@ -144,6 +153,7 @@ def read_only(array):
         lambda a: a.tolist(),
         lambda a: np.ma.array(np.nan_to_num(a, nan=99), mask=np.isnan(a)),
         pd.DataFrame,
+        lambda a: pd.DataFrame(np.where(np.isnan(a), None, a)),
         lambda a: pd.DataFrame(a).convert_dtypes(),
         lambda a: pd.DataFrame(a).convert_dtypes(dtype_backend="pyarrow"),
     ],

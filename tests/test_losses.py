@@ -107,6 +107,8 @@ def test_an_offset_is_part_of_the_score_and_the_intercept_allows_for_it():
     assert_allclose(
         model.predict(X, offset=offset + np.log(2)), 2 * model.predict(X, offset=offset)
     )
+    expected = metrics.r2_score(y, model.predict(X, offset=offset))
+    assert model.score(X, y, offset=offset) == expected
     with pytest.raises(ValueError, match="needs offset="):
         model.predict(X)
 
@@ -148,6 +150,7 @@ def test_quantiles_come_in_the_order_asked_for_and_never_cross():
         assert (low <= middle).all()
         assert (middle <= high).all()
         assert (high - low).mean() > 0.1
+    assert 0.5 < model.score(X[:40], SIGNAL[:40]) < 1
 
 
 def test_quantiles_cover_their_share():
@@ -190,6 +193,11 @@ def test_class_weight_is_a_factor_on_the_weights():
         model.fit(X, y, w, X_val=X, y_val=y, sample_weight_val=w)
         assert_allclose(model.predict_proba(X), plain.predict_proba(X))
         assert_allclose(model.best_score_, plain.best_score_)
+
+
+def test_class_weight_may_name_a_class_that_a_fold_lacks():
+    model = GradientBoostingClassifier(n_estimators=1, class_weight={0: 1, 1: 3, 2: 5})
+    assert_allclose(model.fit(X, np.arange(1500) % 2).forest_.baseline, np.log(3))
 
 
 def own_poisson(xp, y, score):
@@ -244,9 +252,9 @@ def test_an_edited_loss_never_runs_stale():
     [
         (lambda xp, y, score: (score - y) ** 2, ValueError, "the gradient and the hessian"),
         (lambda xp, y, score: (score[:5], score[:5]), ValueError, "one value a row"),
-        (lambda xp, y, score: (xp.log(y), 1.0), FloatingPointError, "not finite"),
+        (lambda xp, y, score: (xp.log(y), 1.0), ValueError, "not finite at score 0"),
         (lambda xp, y, score: (score - y, 0.0), ValueError, "positive hessian"),
-        (lambda y, score: (y, score), TypeError, "positional arguments"),
+        (lambda y, score: (y, score), ValueError, "xp, y, score"),
     ],
 )
 def test_a_faulty_own_loss(loss, error, message):

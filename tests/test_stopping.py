@@ -64,6 +64,35 @@ def test_an_own_metrics_direction_is_declared_and_never_guessed(greater_is_bette
     assert model.best_score_ == auc(Y[600:] > 0, model.predict_proba(X[600:])[:, 1], W)
 
 
+def test_an_own_metric_is_checked_before_training():
+    with pytest.raises(ValueError, match="True or False"):
+        Metric(metrics.mean_absolute_error, "minimize")
+    with pytest.raises(ValueError, match=r"must take \(y, prediction, sample_weight\)"):
+        fit(GradientBoostingRegressor(eval_metric=Metric(lambda y, prediction: 0, False)))
+
+
+def test_one_extreme_score_does_not_blur_auc():
+    offset, model = (
+        np.r_[-1e6, np.zeros(1199)],
+        GradientBoostingClassifier(n_estimators=9, eval_metric="auc"),
+    )
+    model.fit(X, Y > 0, offset=offset, X_val=X, y_val=Y > 0, offset_val=offset)
+    expected = metrics.roc_auc_score(Y > 0, model.decision_function(X, offset=offset))
+    assert model.best_score_ == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_schedule_may_decay_to_nothing_before_the_last_possible_round():
+    assert fit(GradientBoostingRegressor(learning_rate=lambda i: 0.1 * 0.8**i)).n_estimators_ < 500
+
+
+def test_a_warm_starts_history_has_an_entry_for_every_round():
+    model = GradientBoostingRegressor(n_estimators=2, warm_start=True).fit(X, Y)
+    history = fit(model.set_params(n_estimators=3, max_leaves=500)).evals_result_
+    assert_array_equal(np.isnan(history["validation"]["squared_error"]), [True, True, False])
+    assert model.params_["max_depth"] is None
+    assert model.set_params(n_estimators=4).fit(X, Y).evals_result_ == {}
+
+
 def test_auc_stops_at_its_highest():
     model = fit(GradientBoostingClassifier(eval_metric="auc", early_stopping_rounds=5), Y > 0)
     assert model.n_estimators_ == np.argmax(model.evals_result_["validation"]["auc"]) + 1 > 5

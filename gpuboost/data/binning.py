@@ -1,7 +1,7 @@
 """Chooses each feature's bins: one per value where there are few, else weighted quantiles."""
 
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,9 +22,11 @@ MAX_BLOCK_COLUMNS = 2**12
 
 
 class _Summary(NamedTuple):
+    """Rising values and their weights: every distinct value, or those on the grid of quantiles."""
+
     values: np.ndarray
-    """Every distinct value if `is_complete`, and otherwise the grid of quantiles."""
-    is_complete: bool
+    weights: np.ndarray
+    is_few: bool
 
 
 def bin_table(
@@ -92,71 +94,90 @@ def _summarise_columns(
 
     odd_numbers = xp.arange(1, 2 * GRID_POINTS, 2, dtype=xp.int64, device=device)
     if weight is None:
-        ordered = xp.sort(columns, axis=1, stable=False)
-        positions = n_present * odd_numbers // (2 * GRID_POINTS)
+        ordered, total = xp.sort(columns, axis=1, stable=False), n_present
+        positions = total * odd_numbers // (2 * GRID_POINTS)
+        before = xp.broadcast_to(xp.arange(n_rows, dtype=xp.int64, device=device), columns.shape)
     else:
         order = xp.argsort(columns, axis=1, stable=False)
         ordered = xp.take_along_axis(columns, order, axis=1)
         weights = xp.take_along_axis(xp.where(is_missing, 0, weight), order, axis=1)
         total = xp.sum(weights, axis=1, keepdims=True)
-        positions = _first_above(xp, weights, total, total * odd_numbers // (2 * GRID_POINTS))
-    grid = to_host(xp.take_along_axis(ordered, positions, axis=1))
+        running = xp.reshape(xp.cumulative_sum(xp.reshape(weights, (-1,))), weights.shape)
+        earlier_columns = running[:, -1:] - total
+        targets = earlier_columns + total * odd_numbers // (2 * GRID_POINTS)
+        found = xp.searchsorted(
+            xp.reshape(running, (-1,)), xp.reshape(targets, (-1,)), side="right"
+        )
+        positions, before = (
+            xp.reshape(found, targets.shape) % n_rows,
+            running - weights - earlier_columns,
+        )
+    grids = to_host(xp.take_along_axis(ordered, positions, axis=1))
 
     is_first = xp.ones((n_columns, 1), dtype=xp.bool, device=device)
     is_new = xp.concat([is_first, ordered[:, 1:] != ordered[:, :-1]], axis=1)
     if has_missing:
         is_new = is_new & (xp.arange(n_rows, device=device) < n_present)
-    n_distinct = xp.count_nonzero(is_new, axis=1)
-    is_few = n_distinct <= max_bins
-    few_values = to_host(ordered[is_new & is_few[:, None]])
-    counts = to_host(n_distinct)
-    pieces = np.split(few_values, np.cumsum(np.where(counts <= max_bins, counts, 0))[:-1])
-    return [
-        _Summary(distinct, True) if count <= max_bins else _Summary(quantiles, False)
-        for count, distinct, quantiles in zip(counts, pieces, grid, strict=True)
-    ]
+    n_distinct = to_host(xp.count_nonzero(is_new, axis=1))
+    # The grid won't do where one value takes up much of it: it would have no room for the others.
+    reach = min(2 * GRID_POINTS // max_bins, GRID_POINTS // 16)
+    is_listed = (n_distinct <= max_bins) | (grids[:, reach:] == grids[:, :-reach]).any(axis=1)
+    values = starts = np.empty(0)
+    if is_listed.any():
+        is_new = is_new & xp.asarray(is_listed[:, None], device=device)
+        values, starts = to_host(ordered[is_new]), to_host(before[is_new])
 
-
-def _first_above(xp: Namespace, weights: Array, total: Array, targets: Array) -> Array:
-    """By column, where the running weight first exceeds each target: one search for them all."""
-    before = xp.cumulative_sum(total, axis=0) - total
-    running = xp.cumulative_sum(xp.reshape(weights, (-1,)))
-    found = xp.searchsorted(running, xp.reshape(targets + before, (-1,)), side="right")
-    return xp.reshape(found, targets.shape) % weights.shape[1]
+    summaries, stops = [], np.cumsum(n_distinct * is_listed)
+    for grid, count, listed, stop, [end] in zip(
+        grids, n_distinct, is_listed, stops, to_host(total), strict=True
+    ):
+        if listed:
+            own = slice(stop - count, stop)
+            summaries.append(
+                _Summary(values[own], np.diff(starts[own], append=end), count <= max_bins)
+            )
+        else:
+            ends = np.append(np.flatnonzero(grid[1:] != grid[:-1]), GRID_POINTS - 1)
+            summaries.append(_Summary(grid[ends], np.diff(ends, prepend=-1), False))
+    return summaries
 
 
 def _edges(summaries: list[_Summary], max_bins: int) -> BinEdges:
     below, above = np.full((2, len(summaries), CODES), inf)
     expected = np.full((len(summaries), CODES), np.nan)
     n_codes = np.empty(len(summaries), np.int64)
-    for feature, (values, is_complete) in enumerate(summaries):
-        if is_complete:
+    for feature, (values, weights, is_few) in enumerate(summaries):
+        if is_few:
             values = values if len(values) else np.zeros(1)
             expected[feature, 1 : len(values) + 1] = values
-            cuts = np.arange(len(values) - 1)
+            lows, highs = values[:-1], values[1:]
         else:
-            cuts = _quantile_cuts(values, max_bins)
-        below[feature, : len(cuts)], above[feature, : len(cuts)] = values[cuts], values[cuts + 1]
-        n_codes[feature] = len(cuts) + 2
+            lows, highs = _quantile_cuts(values.astype(np.float64), weights, max_bins)
+        below[feature, : len(lows)], above[feature, : len(lows)] = lows, highs
+        n_codes[feature] = len(lows) + 2
     # Halves can't overflow, and adding 0.0 makes -0.0 and 0.0 one threshold.
     middle = below / 2 + np.minimum(above, np.finfo(np.float64).max) / 2
     thresholds = np.where((below <= middle) & (middle < above), middle, below) + 0.0
     return BinEdges(thresholds, n_codes, expected)
 
 
-def _quantile_cuts(grid: np.ndarray, max_bins: int) -> np.ndarray:
-    """The positions in `grid` to cut after.
+def _quantile_cuts(values: np.ndarray, weights: np.ndarray, max_bins: int) -> tuple[Any, Any]:
+    """The values below and above each cut.
 
-    A value that would fill more than two bins gets one to itself and the rest share the others,
-    or a column of mostly zeros would have next to no bins for its other values.
+    A value that would fill more than two bins gets one to itself, and the rest share the others.
+    Its cuts hug it, since the sample need not hold its true neighbours.
     """
-    ends = np.append(np.flatnonzero(grid[1:] != grid[:-1]), len(grid) - 1)
-    if len(ends) <= max_bins:
-        return ends[:-1]
-    counts = np.diff(ends, prepend=-1)
-    is_heavy = counts * max_bins > 2 * len(grid)
-    is_cut = is_heavy[:-1] | is_heavy[1:]
-    n_shares = max_bins - np.count_nonzero(is_cut)
-    running = np.cumsum(np.where(is_heavy, 0, counts))
-    share = (running - counts * ~is_heavy / 2) * n_shares // running[-1]
-    return ends[:-1][is_cut | (np.diff(np.minimum(share, n_shares - 1)) > 0)]
+    is_heavy, light, n_shares = np.zeros(len(values), bool), weights.astype(np.float64), max_bins
+    is_cut = is_heavy[1:]
+    while n_shares > 2 and (is_more := light * n_shares > 2 * light.sum()).any():
+        is_heavy = is_heavy | is_more
+        is_cut, light = is_heavy[:-1] | is_heavy[1:], np.where(is_heavy, 0, light)
+        n_shares = max_bins - int(np.count_nonzero(is_cut))
+    running = np.cumsum(light)
+    share = np.minimum(
+        np.floor((running - light / 2) / max(running[-1], 1) * n_shares), n_shares - 1
+    )
+    cuts = np.flatnonzero(is_cut | (share[1:] > share[:-1]))
+    lows, highs = values[cuts], values[cuts + 1]
+    lows = np.where(is_heavy[cuts + 1] & ~is_heavy[cuts], np.nextafter(highs, -inf), lows)
+    return lows, np.where(is_heavy[cuts] & ~is_heavy[cuts + 1], lows, highs)

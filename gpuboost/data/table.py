@@ -1,12 +1,14 @@
 """The one way that features come in: for fit, validation and predict alike."""
 
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from gpuboost.backend.arrays import is_foreign, place_of
@@ -23,7 +25,8 @@ class Schema:
 
     def position(self, column: Any, parameter: str) -> int:
         """Of a column given by name or by position. Where names are numbers, only they count."""
-        if self.names is not None and not isinstance(column, bool) and column in self.names:
+        is_name = isinstance(column, Hashable) and not isinstance(column, bool)
+        if self.names is not None and is_name and column in self.names:
             return self.names.index(column)
         is_number = isinstance(column, Integral) and not isinstance(column, bool)
         names_are_numbers = any(isinstance(name, Integral) for name in self.names or ())
@@ -76,10 +79,14 @@ def _float_for(xp: Namespace, dtype: Any) -> Any:
 
 
 def _read_pandas(frame: pd.DataFrame, argument: str) -> np.ndarray:
-    dtypes = frame.dtypes
-    for name, dtype in dtypes.items():
+    for position, (name, dtype) in enumerate(frame.dtypes.items()):
         if dtype.kind not in "biuf":
-            raise TypeError(f"column {name!r} of {argument} must hold numbers, not {dtype}")
+            # pandas keeps numbers or booleans as objects if there is a None among them.
+            column, frame = frame.iloc[:, position], frame.copy(deep=False)
+            if dtype != np.dtype(object) or not all(isinstance(v, Real) for v in column.dropna()):
+                raise TypeError(f"column {name!r} of {argument} must hold numbers, not {dtype}")
+            frame.isetitem(position, column.astype("Float64"))
+    dtypes = frame.dtypes
     plain = {getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)) for dtype in dtypes}
     dtype = np.result_type(np.float32, *(_float_for(np, dtype) for dtype in plain))
     return frame.astype(dtype).to_numpy()
@@ -91,6 +98,9 @@ def _read_host_array(X: Any, argument: str) -> np.ndarray:
     if type(X) is np.ndarray and X.dtype.kind in "biufmM":
         return X
     try:
+        X = X if issparse(X) else np.asarray(X)
+        if X.dtype.kind in "OUS" and any(isinstance(value, str | bytes) for value in X.flat):
+            raise ValueError("it holds text")
         return check_array(
             X,
             dtype=[np.float64, np.float32],

@@ -32,6 +32,8 @@ def read_vector(values: Any, n_rows: int, argument: str, several: bool = False) 
     if isinstance(values, np.ma.MaskedArray):
         values = values.tolist()  # with None for masked values
     vector = values if is_foreign(values) else np.asarray(values)
+    if isinstance(vector, np.ndarray) and not vector.dtype.isnative:
+        vector = vector.astype(vector.dtype.newbyteorder("="))
     if isinstance(values, list | tuple) and vector.dtype.kind == "U":
         vector = np.array(values, dtype=object)  # or a NaN among words would become the word "nan"
     if vector.ndim == 2 and vector.shape[1] == 1:

@@ -78,7 +78,8 @@ class GradientBoostingClassifier(ForestClassifier, GradientBoosting):
             return fsum(totals) / len(classes) / np.where(totals > 0, totals, np.inf)
         labels = classes.tolist()
         for label, factor in self.class_weight.items():
-            if label not in labels:
+            # A fold may lack a rare class. That is no mistake if all that it has are named.
+            if label not in labels and not set(labels) <= set(self.class_weight):
                 raise ValueError(f"class_weight names {label!r}, but y's classes are {labels}")
             if not NOT_NEGATIVE.accepts(factor) or factor > MAX_MAGNITUDE:
                 raise ValueError(

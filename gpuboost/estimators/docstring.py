@@ -25,7 +25,8 @@ min_child_weight : float or "auto"
 min_samples_leaf : int
     The fewest rows in a leaf.
 reg_lambda, reg_alpha, reg_gamma : float
-    The L2 and L1 penalties on leaf values, and the price of a leaf.
+    The L2 and L1 penalties on leaf values, and the price of a leaf. Where leaves are
+    medians or quantiles, they bear only on the splits.
 subsample, colsample_bytree, colsample_bynode : float
     The share of the rows that a round sees, of the features that a tree sees, and of those that
     a node sees.

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from gpuboost.backend.arrays import move, on_its_arguments_gpu, place_of
+from gpuboost.backend.arrays import is_foreign, move, on_its_arguments_gpu, place_of, to_host
 from gpuboost.backend.operands import Array
 from gpuboost.backend.protocol import Backend
 from gpuboost.backend.selector import backend_for_predicting, open_backend
@@ -82,10 +82,12 @@ class ForestEstimator(BaseEstimator):
         with backend:
             predictor = Predictor(backend, self.forest_)
             stages = predictor.staged_scores(table, columns_on(backend, offset))
-        for n_rounds in range(1, self.forest_.n_rounds + 1):
-            with backend:  # not held across the yield, when the caller's own code runs
-                stage = move(finish(backend, next(stages), n_rounds), *place_of(table))
-            yield stage
+
+        def stage(n_rounds: int) -> Array:
+            with backend:  # not held between stages, when the caller's own code runs
+                return move(finish(backend, next(stages), n_rounds), *place_of(table))
+
+        return (stage(index + 1) for index in range(self.forest_.n_rounds))
 
     @on_its_arguments_gpu
     def _prepare(self, X: Any) -> tuple[Array, Backend]:
@@ -103,7 +105,8 @@ class ForestEstimator(BaseEstimator):
         if source == "argument":
             if offset is None:
                 raise ValueError(
-                    "the model was fitted with an offset, so it needs offset= here too"
+                    "the model was fitted with an offset, so it needs offset= here too; "
+                    "in pipelines and cross-validation, offset_column is simpler"
                 )
             offset = read_numbers(offset, table.shape[0], "offset", several=True)
             return check_offset_width(offset, self.forest_.n_outputs, self._link, "offset")
@@ -118,3 +121,8 @@ class ForestEstimator(BaseEstimator):
 def raw_scores(backend: Backend, scores: list[Array], n_rounds: int) -> Array:
     """As (rows,) for one output, and (rows, outputs) for more."""
     return scores[0] if len(scores) == 1 else backend.xp.stack(scores, axis=1)
+
+
+def on_host_if_array(value: Any) -> Any:
+    """For scikit-learn's metrics, which read anything but another device's arrays."""
+    return to_host(value) if is_foreign(value) else value

@@ -4,7 +4,10 @@ import warnings
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from math import nan
 from typing import Any, ClassVar, NamedTuple, Self
+
+from sklearn.utils import Tags
 
 from gpuboost.backend.arrays import on_its_arguments_gpu
 from gpuboost.backend.operands import Array
@@ -22,7 +25,7 @@ from gpuboost.estimators.resolve import Situation, resolve, with_penalty_units
 from gpuboost.losses.averages import identity, weighted_mean
 from gpuboost.losses.base import Loss
 from gpuboost.losses.links import Softmax
-from gpuboost.losses.metrics import find_scorers
+from gpuboost.losses.metrics import Scorer, find_scorers
 from gpuboost.model.forest import Forest
 
 
@@ -66,6 +69,11 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
 
     _loss_rule: ClassVar[Rule]
     _takes_qid: ClassVar[bool] = False
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
 
     @abstractmethod
     def _read_target(self, values: Any, n_rows: int, argument: str) -> Array: ...
@@ -154,7 +162,9 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
                 scorers[-1].greater_is_better,
                 self.callbacks or (),
                 bool(self.verbose),
-                {} if so_far is None else _history_until(self.evals_result_, so_far.n_rounds),
+                _history_so_far(
+                    getattr(self, "evals_result_", {}), situation.n_done, sets, scorers
+                ),
             )
             forest = boost(backend, data, validation, loss, scorers, params, monitor, so_far)
 
@@ -196,13 +206,19 @@ def _finish(named: NamedRows, task: Task, params: Params, schema: Schema) -> Che
         offset = offset_from_column(rows.table, params.offset_column, schema, names.X)
         source = "offset_column"
     if offset is not None:
+        loss.check_offset(offset, source)
         rows = rows._replace(offset=check_offset_width(offset, loss.n_outputs, loss.link, source))
     return task.prepare(rows, names).without_weightless_rows()
 
 
-def _history_until(history: History, n_rounds: int) -> History:
+def _history_so_far(earlier: History, n_rounds: int, sets: Any, scorers: list[Scorer]) -> History:
+    """NaN stands for rounds that were not scored, so that positions are always rounds."""
     return {
-        name: {m: values[:n_rounds] for m, values in each.items()} for name, each in history.items()
+        name: {
+            scorer.name: [*earlier.get(name, {}).get(scorer.name, []), *[nan] * n_rounds][:n_rounds]
+            for scorer in scorers
+        }
+        for name in sets
     }
 
 

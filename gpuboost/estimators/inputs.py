@@ -46,7 +46,7 @@ def _validation_arguments(
         return {"validation": (single, Arguments._make(f"{name}_val" for name in Arguments()))}
     if eval_set is None:
         return {}
-    is_single = isinstance(eval_set, tuple) and eval_set and not isinstance(eval_set[0], tuple)
+    is_single = isinstance(eval_set, tuple) and eval_set and hasattr(eval_set[0], "shape")
     sets = [eval_set] if is_single else eval_set
     if not isinstance(sets, list | tuple) or not all(
         isinstance(each, list | tuple) and 2 <= len(each) <= len(single) for each in sets

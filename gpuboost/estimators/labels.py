@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 
 from gpuboost.backend.arrays import move, on_its_arguments_gpu, place_of, to_host
 from gpuboost.backend.operands import Array
 from gpuboost.backend.protocol import Backend
 from gpuboost.data.dataset import CheckedRows
 from gpuboost.data.vectors import encode_labels, find_classes
-from gpuboost.estimators.fitted import ForestEstimator, raw_scores
+from gpuboost.estimators.fitted import ForestEstimator, on_host_if_array, raw_scores
 from gpuboost.losses.metrics import likeliest_class
 
 
@@ -41,6 +42,11 @@ class ForestClassifier(ClassifierMixin, ForestEstimator):
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """`decision_function` after each round."""
         return self._predict_stages(X, offset, self._decisions)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """The accuracy."""
+        y, weight = on_host_if_array(y), on_host_if_array(sample_weight)
+        return accuracy_score(y, to_host(self.predict(X, offset=offset)), sample_weight=weight)
 
     def _decisions(self, backend: Backend, scores: list[Array], n_rounds: int) -> Array:
         return raw_scores(backend, scores, n_rounds)

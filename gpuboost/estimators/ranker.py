@@ -7,12 +7,11 @@ from typing import Any
 from gpuboost.backend.arrays import on_its_arguments_gpu
 from gpuboost.backend.operands import Array
 from gpuboost.boosting.params import Params
-from gpuboost.data.dataset import CheckedRows
-from gpuboost.data.queries import read_query_ids
+from gpuboost.data.dataset import Arguments, CheckedRows, read_rows
 from gpuboost.data.vectors import read_numbers
 from gpuboost.estimators.docstring import with_shared_parameters
 from gpuboost.estimators.gradient_boosting import GradientBoosting, Task
-from gpuboost.estimators.parameters import check_parameters, one_of, whole
+from gpuboost.estimators.parameters import Rule, check_parameters, one_of, whole
 from gpuboost.losses.ranking import LambdaRank, Ndcg
 
 
@@ -40,14 +39,26 @@ class GradientBoostingRanker(GradientBoosting):
         return self._predict_stages(X, offset, self._predictions)
 
     @on_its_arguments_gpu
-    def score(self, X: Any, y: Any, qid: Any, *, offset: Any = None, k: int = 10) -> float:
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        qid: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        k: int = 10,
+    ) -> float:
         """The mean NDCG of the queries' first `k` rows."""
-        check_parameters({"k": k}, {"k": whole(1)})
+        check_parameters(
+            {"k": k, "qid": qid}, {"k": whole(1), "qid": Rule("given", lambda q: q is not None)}
+        )
         table, backend = self._prepare(X)
-        grades = self._read_target(y, table.shape[0], "y")
-        LambdaRank().check_target(grades, "y")
-        rows = CheckedRows(table, grades, None, None, read_query_ids(qid, table.shape[0], "qid"))
-        scores = self.predict(table, offset=offset)
+        given = Arguments(table, y, sample_weight, offset, qid)
+        rows, _ = read_rows(given, Arguments(), self._read_target)
+        LambdaRank().check_target(rows.target, "y")
+        rows = rows.without_weightless_rows()
+        scores = self.predict(rows.table, offset=rows.offset)
         with backend:
             return Ndcg(backend, rows.on(backend), k).mean(backend.asarray(scores))
 

@@ -3,22 +3,26 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.utils import Tags
 
+from gpuboost.backend.arrays import to_host
 from gpuboost.backend.operands import Array
 from gpuboost.boosting.params import Params
 from gpuboost.data.dataset import CheckedRows
 from gpuboost.data.vectors import read_numbers
 from gpuboost.estimators.docstring import with_shared_parameters
+from gpuboost.estimators.fitted import on_host_if_array
 from gpuboost.estimators.gradient_boosting import GradientBoosting, Task
 from gpuboost.estimators.parameters import FUNCTION, one_of
 from gpuboost.losses.base import Loss
 from gpuboost.losses.custom import CustomLoss
-from gpuboost.losses.links import Identity
+from gpuboost.losses.links import Identity, Rearranged
 from gpuboost.losses.regression import AbsoluteError, Huber, Quantile, SquaredError
 from gpuboost.losses.tweedie import tweedie_loss
 
@@ -55,6 +59,15 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """`predict` after each round."""
         return self._predict_stages(X, offset, self._predictions)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """R², or for several quantiles, the mean share of their pinball loss that is explained."""
+        predicted = to_host(self.predict(X, offset=offset))
+        y, weight = on_host_if_array(y), on_host_if_array(sample_weight)
+        if not isinstance(self._link, Rearranged):
+            return r2_score(y, predicted, sample_weight=weight)
+        pairs = zip(predicted.T, self._link.quantiles, strict=True)
+        return fmean(d2_pinball_score(y, p, sample_weight=weight, alpha=q) for p, q in pairs)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuboost.boosting.params import Params
 from gpuboost.data.table import Schema
-from gpuboost.estimators.parameters import POSITIVE, draw_seed, is_list
+from gpuboost.estimators.parameters import NOT_NEGATIVE, draw_seed, is_list
 
 MAX_GROUPS = 1000
 
@@ -60,6 +61,11 @@ def resolve(given: dict[str, Any], situation: Situation) -> Params:
         )
     elif patience is not None and not has_validation:
         raise ValueError("early_stopping_rounds needs validation data: pass X_val and y_val to fit")
+    if patience is not None and callable(given["loss"]) and is_auto(given["eval_metric"]):
+        raise ValueError(
+            "early stopping can't tell what your own loss measures: set eval_metric, "
+            "or set n_estimators and leave early_stopping_rounds out"
+        )
     if is_auto(n_rounds := given["n_estimators"]):
         n_rounds = len(rate) if is_list(rate) else n_done + (100 if patience is None else 5000)
     if n_done and n_rounds <= n_done:
@@ -70,6 +76,8 @@ def resolve(given: dict[str, Any], situation: Situation) -> Params:
         rate = np.ravel(earlier.get("learning_rate", 0.1))[-1]
 
     offset_column, max_leaves = given["offset_column"], given["max_leaves"]
+    if earlier and earlier["max_leaves"] is None and max_leaves is not None:
+        earlier = earlier | {"max_depth": None}  # the automatic depth was for want of a leaf limit
     keeps_seed = earlier and not isinstance(given["random_state"], int | np.integer)
     params = Params(
         **_loss_settings(given),
@@ -131,9 +139,9 @@ def _rates(rate: Any, n_rounds: int) -> float | list[float]:
     if len(rates) != n_rounds:
         raise ValueError(f"learning_rate lists {len(rates)} rates for {n_rounds} rounds")
     for index, value in enumerate(rates):
-        if not POSITIVE.accepts(value):
+        if not NOT_NEGATIVE.accepts(value):
             raise ValueError(
-                f"learning_rate({index}) must be {POSITIVE.description}; got {value!r}"
+                f"learning_rate({index}) must be {NOT_NEGATIVE.description}; got {value!r}"
             )
     return [float(value) for value in rates]
 
@@ -148,7 +156,9 @@ def _directions(constraints: Any, schema: Schema) -> list[int] | None:
         if len(by_position) < len(constraints):
             raise ValueError("monotone_constraints names a column twice")
         constraints = [by_position.get(position, 0) for position in range(schema.n_features)]
-    if len(constraints) != schema.n_features or any(d not in (-1, 0, 1) for d in constraints):
+    if len(constraints) != schema.n_features or not all(
+        isinstance(direction, Real) and direction in (-1, 0, 1) for direction in constraints
+    ):
         raise ValueError(
             f"monotone_constraints must give -1, 0 or 1, for each of the {schema.n_features} "
             "columns in a list, or for some of them in a dict"

@@ -44,6 +44,9 @@ class Loss:
     def check_target(self, target: Array, argument: str) -> None:
         """Raise if a value is outside the loss's range."""
 
+    def check_offset(self, offset: Array, argument: str) -> None:
+        """Likewise."""
+
     def constants(self, output: int) -> tuple[Any, ...]:
         return ()
 

@@ -1,5 +1,6 @@
 """A user's own loss: `function(xp, y, score)`, which returns the gradient and the hessian."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,10 @@ class CustomLoss(Loss):
     def __init__(self, function: Formula, n_outputs: int, link: Link, max_step: float) -> None:
         super().__init__(n_outputs)
         self.link, self.max_step = link, max_step
+        try:
+            inspect.signature(function).bind(None, None, None)
+        except TypeError:
+            raise ValueError("loss must take three arguments: (xp, y, score)") from None
 
         def formula(xp: Namespace, y: Array, score: Array) -> tuple[Array, Array]:
             results = function(xp, xp.astype(y, xp.float64), score)
@@ -44,7 +49,12 @@ class CustomLoss(Loss):
 
     def best_constant(self, backend: Backend, data: Dataset, output: int) -> float:
         constant = super().best_constant(backend, data, output)
-        if self.mean_derivative(backend, data, output, constant, order=1) == 0:
+        means = [self.mean_derivative(backend, data, output, constant, order) for order in (0, 1)]
+        if not np.isfinite(means).all():
+            raise ValueError(
+                f"loss gives a gradient or hessian that is not finite at score {constant}"
+            )
+        if means[1] == 0:
             raise ValueError("loss must give some row a positive hessian; if it has none, return 1")
         return constant
 

@@ -1,5 +1,6 @@
 """What validation rows are scored by. The built-in ones come out the same on every back end."""
 
+import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -42,6 +43,12 @@ class Metric:
     function: Callable[..., float]
     greater_is_better: bool
     name: str | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.function) or not isinstance(self.greater_is_better, bool | np.bool):
+            raise ValueError(
+                f"Metric takes a function, and True or False as its direction; got {self}"
+            )
 
 
 class Scorer(NamedTuple):
@@ -145,14 +152,20 @@ def _curve(area: Callable[..., float], backend: Backend, data: Dataset) -> Measu
         )
 
     def measure(scores: list[Array]) -> float:
-        ends = (xp.reshape(end(scores[0]), ()) for end in (xp.min, xp.max))
-        bins = backend.apply(_score_bin, scores[0], *ends)
+        squashed = backend.apply(_squash, scores[0])
+        ends = (xp.reshape(end(squashed), ()) for end in (xp.min, xp.max))
+        bins = backend.apply(_score_bin, squashed, *ends)
         sums = np.array(
             [to_host(s) for s in backend.sum_by(bins, SCORE_BINS, _by_class, y, weight)]
         )
         return area(*sums[:, sums.any(axis=0)].astype(np.float64))
 
     return measure
+
+
+def _squash(xp: Namespace, log_odds: Array) -> Array:
+    """Or one extreme score would leave all the others in one bin."""
+    return log_odds / (xp.abs(log_odds) + 8.0)
 
 
 def _score_bin(xp: Namespace, score: Array, lowest: Array, highest: Array) -> Array:
@@ -181,14 +194,25 @@ def _own(metric: Metric, loss: Loss, backend: Backend, data: Dataset) -> Measure
         table = np.stack([to_host(column) for column in columns], axis=1)
         return table[:, 0] if len(columns) == 1 else table
 
-    def measure(scores: list[Array]) -> float:
-        extras = {} if data.weight is None else {"sample_weight": on_host([data.weight])}
+    def extras() -> dict[str, np.ndarray]:
+        found = {} if data.weight is None else {"sample_weight": on_host([data.weight])}
         if data.queries is not None:
-            extras["qid"] = to_host(data.queries.query)[to_host(data.queries.place)]
+            found["qid"] = to_host(data.queries.query)[to_host(data.queries.place)]
+        return found
+
+    try:
+        inspect.signature(metric.function).bind(None, None, **extras())
+    except TypeError:
+        raise ValueError(
+            f"eval_metric's function must take ({', '.join(['y', 'prediction', *extras()])}) for "
+            "these validation rows, whose weights include any class_weight"
+        ) from None
+
+    def measure(scores: list[Array]) -> float:
         y = on_host(data.targets)
         predictions = loss.link.predictions(backend, scores)[isinstance(loss.link, Logit) :]
         y = y if y.dtype.kind == "f" else y.astype(np.int64)
-        if isnan(value := float(metric.function(y, on_host(predictions), **extras))):
+        if isnan(value := float(metric.function(y, on_host(predictions), **extras()))):
             raise ValueError(f"eval_metric {metric.function!r} returned NaN")
         return value
 

@@ -89,7 +89,7 @@ class AbsoluteError(SearchedLoss):
         pairs = super().operands(backend, data, scores)
         if not self._rounded:
             return pairs
-        return [(*pair, _spread(backend, *pair, data.weight, 0.5)[0]) for pair in pairs]
+        return [(y, score, _spread(backend, y, score, data.weight, 0.5)[0]) for y, score in pairs]
 
 
 class Quantile(SearchedLoss):

@@ -10,6 +10,7 @@ from gpuboost.losses.base import Loss
 from gpuboost.losses.links import Log
 
 TINY = 1e-150
+MAX_OFFSET = 100
 
 
 class Tweedie(Loss):
@@ -43,6 +44,10 @@ class Tweedie(Loss):
     def check_target(self, target: Array, argument: str) -> None:
         holds, rule = (target > 0, "positive") if self._power == 2 else (target >= 0, "0 or more")
         require(holds, target, argument, f"must be {rule} for the {self.name} loss")
+
+    def check_offset(self, offset: Array, argument: str) -> None:
+        rule = f"is a logarithm under the {self.name} loss, and must be within ±{MAX_OFFSET}"
+        require((offset >= -MAX_OFFSET) & (offset <= MAX_OFFSET), offset, argument, rule)
 
     def constants(self, output: int) -> tuple[float]:
         return (self._power,)
