@@ -9,7 +9,7 @@ from numba._dispatcher import compute_fingerprint
 
 from gpuboost.backend.arrays import to_host
 from gpuboost.backend.operands import Array, Formula, count_rows, map_operands
-from gpuboost.backend.protocol import BLOCK_ROWS, CODES, BinEdges, Cuts, Links, Tree
+from gpuboost.backend.protocol import BLOCK_ROWS, BinEdges, Cuts, Links, Tree
 from gpuboost.backend.tracer import Program, trace
 from gpuboost_numpy import histograms, maps, scan, walks
 from gpuboost_numpy.bins import Bins, encode
@@ -17,6 +17,7 @@ from gpuboost_numpy.histograms import Histograms, Sums
 from gpuboost_numpy.intrinsics import Strided
 from gpuboost_numpy.quantiles import quantiles
 from gpuboost_numpy.rows import Rows, link, list_rows, partition_loop, room_for_pieces
+from gpuboost_numpy.running import LANES, STRIDE
 from gpuboost_numpy.team import Team
 
 SORTED_CELLS = 2**18
@@ -133,7 +134,7 @@ class NumpyBackend:
 
     def histogram_slots(self, bins: Any, n_channels: int) -> int:
         # Once histograms far outweigh the codes, nodes are so small that subtraction saves nothing.
-        budget = max(MIN_HISTOGRAM_BYTES, 2 * bins.columns.size)
+        budget = max(MIN_HISTOGRAM_BYTES, 4 * bins.columns.size)
         return max(2, budget // (4 * n_channels * int(bins.offsets[-1])))
 
     def histograms(
@@ -151,12 +152,12 @@ class NumpyBackend:
             self._tiled = features, np.searchsorted(features, firsts)
         tile_starts, n_threads, buffer = self._tiled[1], self._team.n_threads, self._buffer
         n_slots, n_channels, n_blocks = len(nodes), channels.shape[1], bins.n_rows // BLOCK_ROWS
-        slot_size = int(bins.offsets[-1]) * n_channels
+        slot_size, spare = int(bins.offsets[-1]) * n_channels, LANES * n_channels
         self._n_histogram_calls += parents is not None  # two sets of buffers take turns
         turn = self._n_histogram_calls % 2
         sums = Sums(
-            buffer(("narrow", turn), n_slots * slot_size, np.int32),
-            buffer(("wide", turn), min(n_slots, 2 * n_blocks) * slot_size, np.int64),
+            buffer(("narrow", turn), n_slots * slot_size + spare, np.int32),
+            buffer(("wide", turn), min(n_slots, 2 * n_blocks) * slot_size + spare, np.int64),
             buffer(("plan", turn), n_slots * histograms.PLAN_SIZE, np.int64),
         )
         above = sums if parents is None else parents.sums
@@ -206,7 +207,7 @@ class NumpyBackend:
             sums,
             parents,
             keep,
-            self._buffer("differences", n_threads * CODES * n_channels, np.int32),
+            self._buffer("differences", n_threads * STRIDE * n_channels, np.int32),
             self._buffer("finds", n_slots * n_groups * scan.find_size(n_channels), np.int64),
             operands,
             blank[1],

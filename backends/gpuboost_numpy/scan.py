@@ -4,22 +4,15 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
-from gpuboost.backend.protocol import BLOCK_ROWS, CODES, Cuts
+from gpuboost.backend.protocol import BLOCK_ROWS, Cuts
 from gpuboost.backend.tracer import Program
 from gpuboost_numpy.compiler import helper, loop
 from gpuboost_numpy.formulas import evaluator
 from gpuboost_numpy.histograms import N_ROWS, PARENT, PARENT_WIDE, PLAN_SIZE, WIDE, Sums
 from gpuboost_numpy.intrinsics import bits_of, from_bits, load_cell, local_array
+from gpuboost_numpy.running import LANES, STRIDE, running_sums
 from gpuboost_numpy.team import in_parts
-
-# An integer added to the bits of this float is added to its value. So running sums become floats
-# by one subtraction, where most processors have no vector instruction to convert int64.
-MAGIC = 1.5 * 2.0**52
-LANES = 8
-STRIDE = CODES + LANES
 
 # The entries of a find: the best cut among some of a node's features. The sums follow them.
 SCORE, FEATURE, CODE, SIDE, SUMS = range(5)
@@ -41,55 +34,15 @@ def scan_loop(score_program: Program, allowed_program: Program, n_channels: int)
     score, allowed = evaluator(score_program), evaluator(allowed_program)
     variant = (score_program.digest, allowed_program.digest)
     running_size, record_size = n_channels * STRIDE, find_size(n_channels)
-
-    @intrinsic
-    def sums_at(_: Any, running: Any, index: Any, extra: Any) -> Any:
-        """For each channel, its running sum at `index` plus its entry of `extra`, as floats."""
-
-        def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-            values = []
-            for channel in range(n_channels):
-                position = builder.add(given[1], given[1].type(channel * STRIDE))
-                bits = builder.load(builder.gep(given[0], [position], inbounds=True))
-                bits = builder.add(bits, builder.extract_value(given[2], channel))
-                value = builder.bitcast(bits, context.get_value_type(types.float64))
-                values.append(builder.fsub(value, value.type(MAGIC)))
-            return context.make_tuple(builder, signature.return_type, values)
-
-        extras = types.UniTuple(types.int64, n_channels)
-        return types.UniTuple(types.float64, n_channels)(running, types.int64, extras), emit
-
-    @helper(n_channels)
-    def run_up(cells: Any, start: int, n_codes: int, running: Any, missing: Any) -> int:
-        """Note the running sums after each occupied code, and return how many there are."""
-        total, count = local_array(n_channels, np.int64), 0
-        for channel in range(n_channels):
-            total[channel], missing[channel] = bits_of(MAGIC), cells[start + channel]
-        for code in range(1, n_codes):
-            occupied = np.int64(0)
-            for channel in range(n_channels):
-                cell = np.int64(cells[start + code * n_channels + channel])
-                total[channel] += cell
-                running[channel * STRIDE + count] = total[channel]
-                occupied |= cell
-            count += occupied != 0
-        for channel in range(n_channels):  # repeats change no result, and spare a scalar tail
-            for lane in range(LANES):
-                running[channel * STRIDE + count + lane] = total[channel]
-        return count
-
-    @helper(n_channels)
-    def occupied_code(cells: Any, start: int, rank: int) -> int:
-        """The code of `run_up`'s entry `rank`. Noting every code there would cost a third more."""
-        code = 0
-        while rank >= 0:
-            code, occupied = code + 1, 0
-            for channel in range(n_channels):
-                occupied |= cells[start + code * n_channels + channel]
-            rank -= occupied != 0
-        return code
-
+    run_up, sums_at = running_sums(n_channels)
     zeros = (0,) * n_channels
+
+    @helper(n_channels)
+    def is_zero(running: Any, index: int) -> bool:
+        bits = 0
+        for channel in range(n_channels):
+            bits |= running[channel * STRIDE + index]
+        return bits == 0
 
     @in_parts(*variant)
     def scan_features(
@@ -127,7 +80,7 @@ def scan_loop(score_program: Program, allowed_program: Program, n_channels: int)
             return
         is_wide, parent = plan[at + N_ROWS] > BLOCK_ROWS, plan[at + PARENT]
         running, scores = local_array(running_size, np.int64), local_array(STRIDE, np.int64)
-        missing_sums, best_rank = local_array(n_channels, np.int64), 0
+        missing_sums = local_array(n_channels, np.int64)
 
         for j in range(n_features * group // n_groups, n_features * (group + 1) // n_groups):
             feature = np.int64(features[j])
@@ -144,7 +97,7 @@ def scan_loop(score_program: Program, allowed_program: Program, n_channels: int)
                     wide[wide_start + k] = parent_wide[above + k] - wide[beside + k]
             elif parent >= 0:
                 if not keep:
-                    cells, start = scratch, thread * CODES * n_channels
+                    cells, start = scratch, thread * STRIDE * n_channels
                 above, beside = parent * slot_size + first, (slot ^ 1) * slot_size + first
                 for k in range(n_codes * n_channels):
                     cells[start + k] = parent_narrow[above + k] - narrow[beside + k]
@@ -153,33 +106,37 @@ def scan_loop(score_program: Program, allowed_program: Program, n_channels: int)
                     narrow[start + k] = wide[wide_start + k]
             if not is_allowed:
                 continue
+            count, n_sides = n_codes - 1, 1
             if is_wide:
-                count = run_up(wide, wide_start, n_codes, running, missing_sums)
+                run_up(wide, wide_start + n_channels, count, running)
             else:
-                count = run_up(cells, start, n_codes, running, missing_sums)
-
-            missing = load_cell(missing_sums, 0, n_channels)
-            total, n_sides = sums_at(running, count, missing), 1
+                run_up(cells, start + n_channels, count, running)
             for channel in range(n_channels):
-                n_sides = 2 if missing[channel] else n_sides
+                missing_sums[channel] = (
+                    wide[wide_start + channel] if is_wide else cells[start + channel]
+                )
+                n_sides = 2 if missing_sums[channel] else n_sides
+            missing = load_cell(missing_sums, 0, n_channels)
+            total = sums_at(running, count - 1, missing)
+
+            # An empty code repeats the score before it, so only those at the start need skipping.
             for side in range(n_sides):
-                extra, top = missing if side else zeros, 0
-                for k in range(-(-count // LANES) * LANES):
+                extra, top, n_empty = missing if side else zeros, 0, 0
+                while side and n_empty < count and is_zero(running, n_empty):
+                    n_empty += 1
+                for k in range(0 if n_empty == count else -(-count // LANES) * LANES):
                     left = sums_at(running, k, extra)
-                    scores[k] = bits_of(score((left, total, node, feature, operands), 0)[0])
+                    bits = bits_of(score((left, total, node, feature, operands), 0)[0])
+                    scores[k] = bits if k >= n_empty else 0
                     top = max(top, scores[k])
                 if top == 0 or top < best or (top == best and finds[find + FEATURE] != feature):
                     continue
                 k = 0
                 while scores[k] != top:
                     k += 1
-                if top > best or k < best_rank:
+                if top > best or k + 1 < finds[find + CODE]:
                     finds[find + SCORE], finds[find + FEATURE], best = top, feature, top
-                    finds[find + SIDE], best_rank = side, k
-                    if is_wide:
-                        finds[find + CODE] = occupied_code(wide, wide_start, k)
-                    else:
-                        finds[find + CODE] = occupied_code(cells, start, k)
+                    finds[find + CODE], finds[find + SIDE] = k + 1, side
                     left = sums_at(running, k, extra)
                     for channel in range(n_channels):
                         finds[find + SUMS + channel] = left[channel]

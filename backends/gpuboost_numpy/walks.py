@@ -8,10 +8,11 @@ import numpy as np
 from gpuboost.backend.tracer import Program
 from gpuboost_numpy.compiler import loop
 from gpuboost_numpy.formulas import evaluator, pick
-from gpuboost_numpy.intrinsics import Strided, local_array, read
+from gpuboost_numpy.intrinsics import Strided, keep_scalar, local_array, read
 from gpuboost_numpy.team import in_parts
 
 PART_ROWS = 16384
+LISTED_ROWS = 1024
 FLIGHT = 64
 """Rows that take each step together, so that one's loads overlap with the others'."""
 FOREST_PART_ROWS = 4 * FLIGHT
@@ -51,16 +52,24 @@ def walk_loop(program: Program) -> Any:
             out[start + i] = reached[i]
         if n_nodes <= 255:
             return
-        for first in range(start, start + count, FLIGHT):
-            unfinished = 1
-            while unfinished:
-                unfinished = 0
-                for row in range(first, min(first + FLIGHT, n_rows)):
+        # The rest of the way, step by step, with a list of the rows that are not yet in a leaf.
+        moving = local_array(LISTED_ROWS, np.int32)
+        for first in range(start, start + count, LISTED_ROWS):
+            n_moving = 0
+            for row in range(first, min(first + LISTED_ROWS, n_rows)):
+                moving[n_moving] = row
+                n_moving += left_child[out[row]] != 0
+            while n_moving:
+                n_before, n_moving = n_moving, 0
+                for i in range(n_before):
+                    row = moving[i]
                     at = out[row]
                     code = columns[feature[at] * n_rows + row]
-                    below = left_child[at] + 1 - goes_left((code, pick(questions, at)), 0)[0]
-                    out[row] = at = below if left_child[at] else at
-                    unfinished |= left_child[at]
+                    out[row] = left_child[at] + 1 - goes_left((code, pick(questions, at)), 0)[0]
+                    keep_scalar()
+                for i in range(n_before):
+                    row = moving[n_moving] = moving[i]
+                    n_moving += left_child[out[row]] != 0
 
     @loop(program.digest)
     def walk(board: np.ndarray, n_parts: int, arguments: Any) -> None:
