@@ -271,6 +271,8 @@ class NumpyBackend:
         table, adds_values = to_host(table), out.dtype == np.float64
         loop = self._asking(walks.forest_loop, goes_left, 0.0, trees, adds_values)
         n_rows, n_outputs = len(table), len(out) if adds_values else 1
+        # Copying the rows into columns pays only if there are enough of them, and enough trees.
+        n_copied = table.shape[1] * (n_rows >= 8 and table.shape[1] <= 4 * len(roots))
         arguments = (
             Strided.of(table),
             n_rows,
@@ -280,6 +282,8 @@ class NumpyBackend:
             values,
             n_outputs,
             out.ravel(),
+            np.empty(self._team.n_threads * n_copied * walks.FOREST_PART_ROWS),
+            n_copied,
         )
         step = self._team.n_threads * max(
             1, WALKS_PER_CALL // (len(roots) * walks.FOREST_PART_ROWS)

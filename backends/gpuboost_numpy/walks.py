@@ -13,9 +13,8 @@ from gpuboost_numpy.team import in_parts
 
 PART_ROWS = 16384
 LISTED_ROWS = 1024
-FLIGHT = 64
-"""Rows that take each step together, so that one's loads overlap with the others'."""
-FOREST_PART_ROWS = 4 * FLIGHT
+FOREST_PART_ROWS = 128
+ASKED_NODES = 127
 
 
 @cache
@@ -80,7 +79,10 @@ def walk_loop(program: Program) -> Any:
 
 @cache
 def forest_loop(program: Program, adds_values: bool) -> Any:
-    """Either adds the leaves' values to flat [output, row], or notes them in flat [row, tree]."""
+    """Either adds the leaves' values to flat [output, row], or notes them in flat [row, tree].
+
+    `columns` has room for each thread to copy `n_copied` columns of its rows: all, or none.
+    """
     goes_left = evaluator(program)
 
     @in_parts(program.digest, adds_values)
@@ -98,27 +100,52 @@ def forest_loop(program: Program, adds_values: bool) -> Any:
         values: Any,
         n_outputs: int,
         out: Any,
+        columns: Any,
+        n_copied: int,
     ) -> None:
-        start, reached = (first_part + part) * FOREST_PART_ROWS, local_array(FLIGHT, np.int64)
+        start = (first_part + part) * FOREST_PART_ROWS
+        count, reached = (
+            min(FOREST_PART_ROWS, n_rows - start),
+            local_array(FOREST_PART_ROWS, np.int64),
+        )
+        block, padded = thread * n_copied * FOREST_PART_ROWS, -(-count // 8) * 8
+        for column in range(n_copied):
+            for i in range(padded):
+                value = read(table, start + min(i, count - 1), column)
+                columns[block + column * FOREST_PART_ROWS + i] = value
+
         for tree in range(n_trees):
-            root, first_score = roots[tree], tree % n_outputs * n_rows
-            for first in range(start, min(start + FOREST_PART_ROWS, n_rows), FLIGHT):
-                count, unfinished = min(FLIGHT, n_rows - first), left_child[root]
+            root, node, end, unfinished = roots[tree], 0, 1, 0
+            for i in range(padded):
+                reached[i] = 0
+            while node < end:  # as in `walk_loop`, the first splits ask every row
+                left = np.int64(left_child[root + node])
+                if n_copied and 0 < left < ASKED_NODES:
+                    column = block + feature[root + node] * FOREST_PART_ROWS
+                    question, end = pick(questions, root + node), left + 2
+                    for i in range(padded):
+                        child = (
+                            left if goes_left((columns[column + i], question), 0)[0] else left + 1
+                        )
+                        reached[i] = child if reached[i] == node else reached[i]
+                elif left:
+                    unfinished = 1
+                    break
+                node += 1
+            while unfinished:
+                unfinished = 0
                 for i in range(count):
-                    reached[i] = root
-                while unfinished:
-                    unfinished = 0
-                    for i in range(count):
-                        at = reached[i]
-                        value = read(table, first + i, feature[at])
-                        step = left_child[at] + 1 - goes_left((value, pick(questions, at)), 0)[0]
-                        reached[i] = at = at + (root + step - at) * (left_child[at] != 0)
-                        unfinished |= left_child[at]
-                for i in range(count):
-                    if adds_values:
-                        out[first_score + first + i] += values[reached[i]]
-                    else:
-                        out[(first + i) * n_trees + tree] = reached[i] - root
+                    at = root + reached[i]
+                    value = read(table, start + i, feature[at])
+                    step = left_child[at] + 1 - goes_left((value, pick(questions, at)), 0)[0]
+                    reached[i] += (step - reached[i]) * (left_child[at] != 0)
+                    unfinished |= left_child[root + reached[i]]
+                    keep_scalar()
+            for i in range(count):
+                if adds_values:
+                    out[tree % n_outputs * n_rows + start + i] += values[root + reached[i]]
+                else:
+                    out[(start + i) * n_trees + tree] = reached[i]
 
     @loop(program.digest, adds_values)
     def walk_forest(board: np.ndarray, n_parts: int, arguments: Any) -> None:
