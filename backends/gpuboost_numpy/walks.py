@@ -115,7 +115,7 @@ def forest_loop(program: Program, adds_values: bool) -> Any:
                 columns[block + column * FOREST_PART_ROWS + i] = value
 
         for tree in range(n_trees):
-            root, node, end, unfinished = roots[tree], 0, 1, 0
+            root, node, end, unfinished = roots[tree], 0, np.int64(1), 0
             for i in range(padded):
                 reached[i] = 0
             while node < end:  # as in `walk_loop`, the first splits ask every row
