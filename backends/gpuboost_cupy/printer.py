@@ -163,8 +163,6 @@ def _compute(name: str, dtype: np.dtype, a: str, b: str = "") -> str:
         return f"{a} {BITWISE.get(name, name)} {b}"
     if name == "invert":
         return f"!{a}" if dtype.kind == "b" else f"~{a}"
-    if name == "remainder":
-        return f"{b} == 0 ? 0 : {a} % {b}"
 
     wrapping = "unsigned long long" if dtype.itemsize == 8 else "unsigned int"
     cast = "" if dtype.kind == "f" else f"static_cast<{wrapping}>"

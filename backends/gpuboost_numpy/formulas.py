@@ -192,9 +192,6 @@ def _instruction(builder: Any, operation: Operation, source: np.dtype, given: li
         function = f"llvm.{_FLOAT_FUNCTIONS[name]}.f{8 * source.itemsize}"
         return call_external(builder, function, target, *given)
     a, b = given
-    if name == "remainder":  # x % 0 is 0, as in NumPy
-        is_zero = builder.icmp_unsigned("==", b, target(0))
-        return builder.urem(a, builder.select(is_zero, target(1), b))
     if name in ("shift_left", "shift_right"):
         in_range = builder.icmp_unsigned("<", b, target(target.width))
         if name == "shift_right" and source.kind == "i":

@@ -65,7 +65,7 @@ def to_host(array: Array) -> np.ndarray:
         with array.device:  # so that the copy follows the work on that GPU's current stream
             return array.get()
     if array_api_compat.is_torch_array(array):  # older ones can't export to another device
-        array = array.cpu()
+        array = array.detach().cpu()
     return np.from_dlpack(array, device="cpu")
 
 

@@ -130,7 +130,6 @@ class Symbol:
     __sub__, __rsub__ = _both_ways("subtract", "iuf")
     __mul__, __rmul__ = _both_ways("multiply", "iuf")
     __truediv__, __rtruediv__ = _both_ways("divide", "f")
-    __mod__, __rmod__ = _both_ways("remainder", "u")
     __and__, __rand__ = _both_ways("and", "biu")
     __or__, __ror__ = _both_ways("or", "biu")
     __xor__, __rxor__ = _both_ways("xor", "biu")

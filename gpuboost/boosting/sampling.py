@@ -39,7 +39,7 @@ class Sampler:
         params, features = self._params, self._features
         if params.colsample_bytree < 1:
             key = derive_key(params.random_state, "tree", tree_index)
-            order = np.argsort(random_bits(np, np.uint64(key), features), kind="stable")
+            order = np.argsort(random_bits(np, key, features).view(np.uint64), kind="stable")
             features = np.sort(features[order[: _share(params.colsample_bytree, len(features))]])
         if params.colsample_bynode == 1:
             return Sample(features, chosen_rows)

@@ -9,7 +9,7 @@ from gpuboost.backend.arrays import to_host
 from gpuboost.backend.fixed_point import to_whole_weights
 from gpuboost.backend.operands import Array, Namespace
 from gpuboost.backend.protocol import CODES, Backend, BinEdges, Bins
-from gpuboost.backend.random import derive_key, random_bits
+from gpuboost.backend.random import derive_key, random_bits, top_bits
 from gpuboost.backend.whole_arrays import on_host
 
 SAMPLE_ROWS = 2**16
@@ -58,7 +58,7 @@ def _sample_rows(n_rows: int, seed: int) -> np.ndarray | None:
         return None
     bounds = np.arange(SAMPLE_ROWS + 1) * n_rows // SAMPLE_ROWS
     bits = on_host.run(random_bits, derive_key(seed, "bins"), bounds[:-1])
-    return bounds[:-1] + (bits >> 1).astype(np.int64) % np.diff(bounds)
+    return bounds[:-1] + top_bits(bits, 63) % np.diff(bounds)
 
 
 def _summarise(

@@ -240,7 +240,7 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
             medians = [xp.zeros(0, dtype=xp.float64, device=backend.device)]
             for start in range(0, n_rows, step):
                 values = predictor.leaf_values(table[start : min(start + step, n_rows), :])
-                cells = xp.arange(values.size, dtype=xp.int32, device=backend.device)
+                cells = xp.arange(values.shape[0] * n_rounds, dtype=xp.int32, device=backend.device)
                 flat = (xp.reshape(values, (-1,)), xp.tile(votes, (values.shape[0],)))
                 medians.append(
                     backend.quantile_by(cells // n_rounds, values.shape[0], *flat, 0.5)[0]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backend.operands import Array, Namespace
-from gpuboost.backend.random import random_bits, uniform
+from gpuboost.backend.random import random_bits, top_bits, uniform
 
 GROUPS_PER_WORD = 63
 
@@ -60,7 +60,7 @@ def is_allowed(xp: Namespace, node: Array, feature: Array, rules: Any, limits: L
     if (draw := limits.draw) is not None:
         # By place in the level: nodes' own numbers depend on how many dead slots a back end leaves.
         key = random_bits(xp, draw.key, (draw.depth << 32) + (node - draw.first_node))
-        certain = draw.features[key % xp.astype(draw.n_features, xp.uint64)]
+        certain = draw.features[(top_bits(key, 31) * draw.n_features) >> 31]
         allowed = allowed & ((feature == certain) | (uniform(xp, key, feature) < draw.chance))
     return allowed
 

@@ -225,7 +225,7 @@ def test_ranges_with_each_size_of_team(backend, n_rows, longest):
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.uint32, np.int64, np.uint64])
 def test_integer_operations_that_cpp_leaves_undefined(backend, dtype):
     def formula(xp, a, b):
-        either = a % b if a.dtype.kind == "u" else -a
+        either = ~a if a.dtype.kind == "u" else -a
         return a + b, a - b, a * b, a << b, a >> b, ~a, either, a ^ int(limits.min), a < b
 
     limits = np.iinfo(dtype)
