@@ -64,6 +64,21 @@ def test_rare_positives_without_l2_leave_leaves_bounded():
     assert np.median(model.predict_proba(table)[y, 1]) > 0.9
 
 
+def test_weights_too_light_to_round_to_anything_give_finite_leaves():
+    table, y = np.arange(4.0)[:, None], np.array([1.0, -1, 3e9, 3e9])
+    model = fit(
+        table,
+        y,
+        np.array([1, 1, 1e-20, 1e-20]),
+        n_estimators=1,
+        reg_lambda=0,
+        min_child_weight=0,
+        learning_rate=1,
+    )
+    assert_allclose(model.predict(table[:2]), [1, -1], atol=1e-6)
+    assert 0 < model.predict(table[2:]).min() <= model.predict(table[2:]).max() <= 3e9
+
+
 def test_divergence_is_an_error():
     with pytest.raises(FloatingPointError, match="learning_rate"):
         fit(X, Y, learning_rate=1e6, n_estimators=100)

@@ -12,7 +12,7 @@ from gpuboost.data.dataset import Dataset
 from gpuboost.losses.averages import identity, weighted_mean
 from gpuboost.losses.regression import SquaredError
 from gpuboost.tree.constraints import Limits
-from gpuboost.tree.derivatives import Derivatives, narrow_weight
+from gpuboost.tree.derivatives import Derivatives, whole_weight
 from gpuboost.tree.gini import accept_if_purer, children_purity
 from gpuboost.tree.grower import Criterion, Grower, Grown, Sample
 from gpuboost.tree.leaves import Leaves, leaves_by
@@ -134,7 +134,7 @@ def _scale(xp: Namespace, largest: Array) -> Array:
 @cache
 def _class_channels(n_classes: int) -> Formula:
     def channels(xp: Namespace, y: Array, weight: Array, scale: Array) -> tuple[Array, ...]:
-        narrow = narrow_weight(xp, weight, scale)
+        narrow = whole_weight(xp, weight, scale, xp.int32)
         return tuple(xp.where(y == label, narrow, 0) for label in range(n_classes))
 
     return channels

@@ -79,15 +79,15 @@ def _scales(xp: Namespace, magnitudes: Any, largest: Any, bits: Array) -> Scales
     return Scales(Pair(narrow[0], narrow[-1]), Pair(wide[0], wide[1]))
 
 
-def narrow_weight(xp: Namespace, weight: Array, scale: Array) -> Array:
-    """Never 0 for a positive weight: a child of rows that the model is sure of still counts."""
+def whole_weight(xp: Namespace, weight: Array, scale: Array, dtype: Any) -> Array:
+    """Never 0 for a positive weight, or a node of very light rows would have a gradient over 0."""
     rounded = xp.round(weight * scale)
-    return xp.astype(xp.where((rounded < 1) & (weight > 0), 1.0, rounded), xp.int32)
+    return xp.astype(xp.where((rounded < 1) & (weight > 0), 1.0, rounded), dtype)
 
 
 def _narrow(xp: Namespace, row: Any, scale: Pair) -> tuple[Array, ...]:
     gradient = xp.astype(xp.round(row[0] * scale.gradient), xp.int32)
-    return gradient, narrow_weight(xp, row[1], scale.hessian)
+    return gradient, whole_weight(xp, row[1], scale.hessian, xp.int32)
 
 
 def _narrow_with_count(xp: Namespace, row: Any, scale: Pair) -> tuple[Array, ...]:
@@ -95,4 +95,5 @@ def _narrow_with_count(xp: Namespace, row: Any, scale: Pair) -> tuple[Array, ...
 
 
 def _wide(xp: Namespace, row: Any, scale: Pair) -> Pair:
-    return Pair(to_wide(xp, row[0], scale.gradient), to_wide(xp, row[1], scale.hessian))
+    hessian = whole_weight(xp, row[1], scale.hessian, xp.int64)
+    return Pair(to_wide(xp, row[0], scale.gradient), hessian)
