@@ -37,7 +37,7 @@ class NumpyBackend:
         self._team = Team(n_threads)
         self._known: dict[Any, Any] = {}
         self._buffers: dict[Any, np.ndarray] = {}
-        self._n_histogram_calls = 0
+        self._turn = False
         self._tiled: tuple[Any, Any] = (None, None)
 
     def __enter__(self) -> Self:
@@ -153,8 +153,7 @@ class NumpyBackend:
         tile_starts, n_threads, buffer = self._tiled[1], self._team.n_threads, self._buffer
         n_slots, n_channels, n_blocks = len(nodes), channels.shape[1], bins.n_rows // BLOCK_ROWS
         slot_size, spare = int(bins.offsets[-1]) * n_channels, LANES * n_channels
-        self._n_histogram_calls += parents is not None  # two sets of buffers take turns
-        turn = self._n_histogram_calls % 2
+        self._turn = turn = self._turn ^ (parents is not None)  # the parents keep the other buffers
         sums = Sums(
             buffer(("narrow", turn), n_slots * slot_size + spare, np.int32),
             buffer(("wide", turn), min(n_slots, 2 * n_blocks) * slot_size + spare, np.int64),
@@ -315,7 +314,7 @@ class NumpyBackend:
         """At least `size` entries, kept from call to call since fresh memory is slow to touch."""
         buffer = self._buffers.get(name)
         if buffer is None or len(buffer) < size:
-            del buffer
+            del buffer  # the old one goes first, so that the two never add to the peak
             self._buffers.pop(name, None)
             buffer = self._buffers[name] = np.empty(size, dtype)
         return buffer

@@ -31,6 +31,11 @@ class Max(NamedTuple):
     value: Array
 
 
+def identity(xp: Namespace, value: Any) -> Any:
+    """The formula that gives back its operand, which may be a tuple."""
+    return value
+
+
 def map_operands(function: Callable[[Any, bool], Any], operands: Any, table: bool = False) -> Any:
     """Replace each array or number by `function(leaf, is_in_a_table)`, and unwrap the tables."""
     if isinstance(operands, Table):

@@ -15,6 +15,7 @@ from gpuboost.backend.operands import (
     Sum,
     Table,
     count_rows,
+    identity,
     leaves,
     map_operands,
     map_results,
@@ -297,7 +298,7 @@ class PortableBackend:
         return self.xp.concat([array[:at], values, *rest])
 
     def _spread(self, value: Any, shape: tuple[int, ...]) -> Array:
-        array = self._run(lambda xp, operand: operand, value)
+        array = self._run(identity, value)
         return array if array.shape == shape else self.xp.broadcast_to(array, shape)
 
     def _arange(self, start: int, stop: int) -> Array:

@@ -31,7 +31,7 @@ def boost(
         name: {s.name: s.bind(backend, rows) for s in scorers} for name, rows in validation.items()
     }
     bins, edges = bin_table(backend, data.table, data.weight, params.max_bins, params.random_state)
-    baseline = loss.baseline(backend, data)
+    baseline = loss.baseline(backend, data)  # in a warm start too: it sets up and checks the loss
     so_far = so_far or Forest.constant(baseline)
     training = ScoredRows(backend, data, bins, so_far)
     watched = {

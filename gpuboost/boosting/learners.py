@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backend.fixed_point import largest_of, narrow_scale
-from gpuboost.backend.operands import Array, Formula, Max, Namespace, Table
+from gpuboost.backend.operands import Array, Formula, Max, Namespace, Table, identity
 from gpuboost.backend.protocol import Backend, Bins
 from gpuboost.data.dataset import Dataset
-from gpuboost.losses.averages import identity, weighted_mean
+from gpuboost.losses.averages import weighted_mean
 from gpuboost.losses.regression import SquaredError
 from gpuboost.tree.constraints import Limits
 from gpuboost.tree.derivatives import Derivatives, whole_weight

@@ -1,11 +1,11 @@
 """AdaBoost's row weights, which always add up to 1."""
 
 from gpuboost.backend.fixed_point import exact_sum, to_whole_weights
-from gpuboost.backend.operands import Array, Namespace
+from gpuboost.backend.operands import Array, Namespace, identity
 from gpuboost.backend.protocol import Backend
 from gpuboost.backend.random import uniform
 from gpuboost.data.dataset import Dataset
-from gpuboost.losses.averages import identity, weighted_mean
+from gpuboost.losses.averages import weighted_mean
 
 SMALLEST = 1e-150
 """A weight that shrank to 0 could never grow again."""

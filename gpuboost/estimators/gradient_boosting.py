@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from sklearn.utils import Tags
 
 from gpuboost.backend.arrays import on_its_arguments_gpu
-from gpuboost.backend.operands import Array
+from gpuboost.backend.operands import Array, identity
 from gpuboost.backend.selector import open_backend, requested_backend
 from gpuboost.boosting.gradient import boost
 from gpuboost.boosting.monitor import History, Monitor
@@ -22,7 +22,7 @@ from gpuboost.estimators.inputs import NamedRows, read_sets
 from gpuboost.estimators.offsets import check_offset_width, offset_from_column
 from gpuboost.estimators.parameters import RULES, Rule, check_parameters, count_threads
 from gpuboost.estimators.resolve import Situation, resolve, with_penalty_units
-from gpuboost.losses.averages import identity, weighted_mean
+from gpuboost.losses.averages import weighted_mean
 from gpuboost.losses.base import Loss
 from gpuboost.losses.links import Softmax
 from gpuboost.losses.metrics import Scorer, find_scorers

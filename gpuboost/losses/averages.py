@@ -4,12 +4,8 @@ from functools import lru_cache
 from typing import Any
 
 from gpuboost.backend.fixed_point import exact_sum, row_bits, scale_for, to_whole_weights, to_wide
-from gpuboost.backend.operands import Array, Formula, Max, Namespace
+from gpuboost.backend.operands import Array, Formula, Max, Namespace, identity
 from gpuboost.backend.protocol import Backend
-
-
-def identity(xp: Namespace, value: Array) -> Array:
-    return value
 
 
 def weighted_mean(backend: Backend, weight: Array | None, term: Formula, *operands: Any) -> float:

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backend.operands import Array, Namespace
+from gpuboost.backend.operands import Array, Namespace, identity
 from gpuboost.backend.protocol import Backend
 from gpuboost.backend.whole_arrays import on_host
 from gpuboost.data.dataset import Dataset
-from gpuboost.losses.averages import identity, weighted_mean
+from gpuboost.losses.averages import weighted_mean
 from gpuboost.losses.base import Loss
 from gpuboost.losses.links import Logit, Softmax, softmax, softmax_normaliser, two_probabilities
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backend.operands import Array, Formula, Namespace
+from gpuboost.backend.operands import Array, Formula, Namespace, identity
 from gpuboost.backend.protocol import Backend
 from gpuboost.backend.tracer import trace
 from gpuboost.backend.whole_arrays import WholeArrays
 from gpuboost.data.dataset import Dataset
-from gpuboost.losses.averages import identity, weighted_mean
+from gpuboost.losses.averages import weighted_mean
 from gpuboost.losses.base import Loss, shifted
 from gpuboost.losses.links import Link
 
@@ -39,13 +39,13 @@ class CustomLoss(Loss):
         try:
             trace(formula, np.zeros(1), np.zeros(1))
         except Exception:  # if the function is at fault, whole arrays will show how
-            self.derivatives = _as_given
+            self.derivatives = identity
 
     def operands(self, backend: Backend, data: Dataset, scores: list[Array]) -> list[Any]:
         pairs = super().operands(backend, data, scores)
         if self.derivatives is self._formula:
             return pairs
-        return [self._on_whole_arrays(backend, *pair) for pair in pairs]
+        return [(self._on_whole_arrays(backend, *pair),) for pair in pairs]
 
     def best_constant(self, backend: Backend, data: Dataset, output: int) -> float:
         constant = super().best_constant(backend, data, output)
@@ -78,7 +78,3 @@ class CustomLoss(Loss):
             shapes = " and ".join(str(result.shape) for result in results)
             raise ValueError(f"loss must return one value a row, {score.shape}, not {shapes}")
         return tuple(xp.zeros_like(score) + result for result in results)
-
-
-def _as_given(xp: Namespace, gradient: Array, hessian: Array) -> tuple[Array, Array]:
-    return gradient, hessian

@@ -95,7 +95,8 @@ def _built_in(loss: Loss) -> dict[str, Scorer]:
         return {"ndcg": Scorer("ndcg", True, partial(_ndcg, MAX_QUERY_ROWS))}
     scorers = [] if isinstance(loss, CustomLoss) else [error(loss.name, loss.mean)]
     if isinstance(loss.link, Logit):
-        scorers.append(error("log_loss", _log_loss, loss.link.factor))
+        if loss.name != "log_loss":
+            scorers.append(error("log_loss", _log_loss, loss.link.factor))
         scorers.append(error("error_rate", _error_rate, 2))
         scorers.append(Scorer("auc", True, partial(_curve, _auc)))
         scorers.append(Scorer("average_precision", True, partial(_curve, _average_precision)))

@@ -11,13 +11,13 @@ import numpy as np
 
 from gpuboost.backend.arrays import place_of
 from gpuboost.backend.fixed_point import to_wide
-from gpuboost.backend.operands import Array, Namespace, Sum, Table
+from gpuboost.backend.operands import Array, Namespace, Sum, Table, identity
 from gpuboost.backend.protocol import Backend
 from gpuboost.backend.whole_arrays import on_host
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.queries import MAX_QUERY_ROWS
 from gpuboost.data.vectors import require
-from gpuboost.losses.averages import identity, means_by, weighted_mean
+from gpuboost.losses.averages import means_by, weighted_mean
 from gpuboost.losses.base import Loss
 
 MAX_GRADE = 31
@@ -115,13 +115,13 @@ class LambdaRank(Loss):
 
         # Within each query, slots are in order of rank, so that the top ranks are one range.
         slot = backend.apply(_slot, start, counts)
-        [holder] = backend.sum_by(slot, data.n_rows, _as_tuple, place)
+        [holder] = backend.sum_by(slot, data.n_rows, identity, (place,))
         by_place = Table((score, ndcg.gains, counts[0]))
         ranked, partners_stop = backend.apply(
             _rank, holder, start, stop, Table(holder), by_place, ndcg.discounts
         )
         *pulls, total = backend.reduce_ranges(start, partners_stop, _pull, ranked, Table(ranked))
-        [totals] = backend.sum_by(queries.query, queries.n_queries, _as_tuple, total)
+        [totals] = backend.sum_by(queries.query, queries.n_queries, identity, (total,))
         tables = (slot, tuple(pulls), queries.query, backend.apply(_damping, totals))
         return [(queries.place, *map(Table, tables))]
 
@@ -173,10 +173,6 @@ def _discounted_gain(
 
 def _slot(xp: Namespace, start: Array, counts: tuple[_Standing, Array]) -> Array:
     return xp.astype(start + counts[0].above + counts[1], xp.int32)
-
-
-def _as_tuple(xp: Namespace, value: Array) -> tuple[Array]:
-    return (value,)
 
 
 def _rank(

@@ -1,11 +1,11 @@
 """Deviances with a log link: Tweedie's, from Poisson's at power 1 to the gamma's at power 2."""
 
-from gpuboost.backend.operands import Array, Namespace
+from gpuboost.backend.operands import Array, Namespace, identity
 from gpuboost.backend.protocol import Backend
 from gpuboost.backend.whole_arrays import on_host
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.vectors import require
-from gpuboost.losses.averages import identity, weighted_mean
+from gpuboost.losses.averages import weighted_mean
 from gpuboost.losses.base import Loss
 from gpuboost.losses.links import Log
 

@@ -7,7 +7,7 @@ whose turn is past the budget is out for good, and needs no children.
 
 from typing import Any
 
-from gpuboost.backend.operands import Array, Max, Namespace, Sum, Table
+from gpuboost.backend.operands import Array, Max, Namespace, Sum, Table, identity
 from gpuboost.backend.protocol import Backend, Links
 from gpuboost.tree.questions import Splits
 
@@ -39,7 +39,7 @@ def keep_best(
     now = (array[: level.stop] for array in (turns, splits.is_split, links.left_child))
     kept = backend.apply(_take_turn, ahead, *now, budget)
     turns, is_split, left_child = backend.apply(
-        _copy, kept, out=(turns, splits.is_split, links.left_child)
+        identity, kept, out=(turns, splits.is_split, links.left_child)
     )
     return splits._replace(is_split=is_split), links._replace(left_child=left_child), turns
 
@@ -76,7 +76,3 @@ def _take_turn(
 ) -> tuple[Array, Array, Array]:
     is_kept = is_split & (turn + ahead < budget)
     return turn + ahead, is_kept, xp.where(is_kept, left_child, 0)
-
-
-def _copy(xp: Namespace, values: Any) -> Any:
-    return values

@@ -90,9 +90,9 @@ class Grower:
             self._links, children = backend.link(
                 self._links, self._splits.is_split, level, None if must_count else at_most
             )
-            grown = Grown(
-                self._splits, self._links, levels := [*levels, children] if children else levels
-            )
+            if children:
+                levels.append(children)
+            grown = Grown(self._splits, self._links, levels)
             if is_last or not children:
                 return grown
             rows = backend.partition(
@@ -130,12 +130,8 @@ class Grower:
     def _limits_at(self, level: range, depth: int, draw: NodeDraw | None) -> Table:
         limits = self._limits
         if self._paths is not None:
-            tables = (
-                self._links,
-                self._splits.feature,
-                self._splits.middle,
-                limits._replace(paths=self._paths),
-            )
+            above = limits._replace(paths=self._paths)
+            tables = (self._links, self._splits.feature, self._splits.middle, above)
             numbers = self.numbers[level.start : level.stop]
             self._paths = self._backend.apply(
                 inherit, numbers, *map(Table, tables), out=self._paths, at=level.start
