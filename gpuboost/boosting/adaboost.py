@@ -35,7 +35,7 @@ def adaboost(
     verbose: bool,
 ) -> Boosted:
     bins, edges = bin_table(backend, data.table, data.weight, params.max_bins, params.random_state)
-    learner, collector = make_learner(bins), Collector(backend, edges.thresholds)
+    learner, collector = make_learner(bins), Collector(backend, edges)
     weight = first_weights(backend, data)
     errors: list[float] = []
     votes: list[float] = []

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuboost.backend.arrays import to_host
 from gpuboost.backend.operands import leaves as arrays_of
-from gpuboost.backend.protocol import Backend
+from gpuboost.backend.protocol import Backend, BinEdges
 from gpuboost.model.forest import Forest, Nodes
 from gpuboost.tree.grower import Grown
 from gpuboost.tree.leaves import Leaves
@@ -15,8 +15,8 @@ BATCH_NODES = 2**16
 
 
 class Collector:
-    def __init__(self, backend: Backend, thresholds: np.ndarray) -> None:
-        self._xp, self._thresholds = backend.xp, thresholds
+    def __init__(self, backend: Backend, edges: BinEdges) -> None:
+        self._xp, self._thresholds = backend.xp, edges.thresholds
         self._waiting: list[tuple[Grown, Leaves]] = []
         self._n_waiting_nodes = 0
         self._batches: list[tuple[np.ndarray, Nodes]] = []

@@ -9,7 +9,7 @@ from gpuboost.boosting.params import Params
 from gpuboost.boosting.sampling import Sampler
 from gpuboost.boosting.scores import ScoredRows
 from gpuboost.boosting.trees import TreeFitter
-from gpuboost.data.binning import bin_table
+from gpuboost.data.binning import bin_more_rows, bin_table
 from gpuboost.data.dataset import Dataset
 from gpuboost.losses.base import Loss
 from gpuboost.losses.metrics import Scorer
@@ -35,11 +35,11 @@ def boost(
     so_far = so_far or Forest.constant(baseline)
     training = ScoredRows(backend, data, bins, so_far)
     watched = {
-        name: ScoredRows(backend, rows, backend.encode(rows.table, edges)[0], so_far)
+        name: ScoredRows(backend, rows, bin_more_rows(backend, rows.table, edges), so_far)
         for name, rows in validation.items()
     }
     sampler, fitter = Sampler(backend, data, params), TreeFitter(backend, training, loss, params)
-    collector = Collector(backend, edges.thresholds)
+    collector = Collector(backend, edges)
 
     def measure() -> Results:
         return {

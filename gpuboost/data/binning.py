@@ -52,6 +52,10 @@ def bin_table(
     return bins, edges
 
 
+def bin_more_rows(backend: Backend, table: Array, edges: BinEdges) -> Bins:
+    return backend.encode(table, edges)[0]
+
+
 def _sample_rows(n_rows: int, seed: int) -> np.ndarray | None:
     """One row at random from each of SAMPLE_ROWS equal stretches, or None for all rows."""
     if n_rows <= SAMPLE_ROWS:
