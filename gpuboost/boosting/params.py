@@ -22,6 +22,7 @@ class Params:
     subsample: float
     colsample_bytree: float
     colsample_bynode: float
+    categorical_features: list[int]
     monotone_constraints: list[int] | None
     interaction_constraints: list[list[int]] | None
     offset_column: int | None
@@ -40,4 +41,5 @@ class AdaBoostParams:
     max_depth: int | None
     max_bins: int
     resample: bool
+    categorical_features: list[int]
     random_state: int

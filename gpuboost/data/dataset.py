@@ -5,12 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backend.arrays import move, place_of
+from gpuboost.backend.arrays import move, place_of, to_host
 from gpuboost.backend.operands import Array
 from gpuboost.backend.protocol import Backend
 from gpuboost.data.queries import Queries, group_by_query, read_query_ids
-from gpuboost.data.table import Schema, read_table
+from gpuboost.data.schema import Schema
+from gpuboost.data.table import Reading, read_table
 from gpuboost.data.vectors import read_numbers, read_weights
+
+ReadTarget = Callable[[Any, int, str], Array]
 
 
 class Arguments(NamedTuple):
@@ -73,21 +76,32 @@ class CheckedRows(NamedTuple):
 
 
 def read_rows(
-    given: Arguments, names: Arguments, read_target: Callable[[Any, int, str], Array]
+    given: Arguments, names: Arguments, read_target: ReadTarget, reading: Reading
 ) -> tuple[CheckedRows, Schema]:
+    table, schema = read_table(given.X, names.X, reading)
+    rows = rows_of(table, given, names, read_target)
+    if reading.learns and schema.levels and rows.weight is not None:
+        counted = to_host(rows.weight > 0)
+        if not counted.all():  # rows of weight 0 must leave no trace in the levels or their order
+            table, schema = read_table(given.X, names.X, reading._replace(counted=counted))
+    return rows._replace(table=table), schema
+
+
+def rows_of(
+    table: Array, given: Arguments, names: Arguments, read_target: ReadTarget
+) -> CheckedRows:
+    """For a `table` that has been read from `given.X`."""
     if given.y is None:
         raise ValueError(f"fit requires {names.y} to be passed, but the target {names.y} is None")
-    table, schema = read_table(given.X, names.X)
     if (n_rows := table.shape[0]) == 0:
         raise ValueError(f"{names.X} has no rows")
-    rows = CheckedRows(
+    return CheckedRows(
         table,
         read_target(given.y, n_rows, names.y),
         read_weights(given.sample_weight, n_rows, names.sample_weight),
         None if given.offset is None else read_numbers(given.offset, n_rows, names.offset, True),
         None if given.qid is None else read_query_ids(given.qid, n_rows, names.qid),
     )
-    return rows, schema
 
 
 def columns_on(backend: Backend, array: Array | None) -> tuple[Array, ...]:

@@ -1,141 +1,194 @@
 """The one way that features come in: for fit, validation and predict alike."""
 
-from collections import Counter
-from collections.abc import Hashable
-from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-from scipy.sparse import issparse
-from sklearn.utils import check_array
+from scipy import sparse
 
-from gpuboost.backend.arrays import is_foreign, place_of
-from gpuboost.backend.operands import Array, Namespace
-from gpuboost.backend.protocol import MAX_ROWS
+from gpuboost.backend.arrays import move, place_of, to_host
+from gpuboost.backend.operands import Array
+from gpuboost.data.columns import (
+    Categories,
+    Column,
+    Values,
+    all_missing,
+    as_categories,
+    is_all_missing,
+    renumbered,
+    with_numbers_restored,
+)
+from gpuboost.data.containers import Container, common_float, open_container
+from gpuboost.data.levels import level_indices
+from gpuboost.data.schema import Kind, Schema
 
-
-@dataclass(frozen=True)
-class Schema:
-    """The columns that a model was fitted on. `names` is None if they came as an array."""
-
-    n_features: int
-    names: tuple[Any, ...] | None
-
-    def position(self, column: Any, parameter: str) -> int:
-        """Of a column given by name or by position. Where names are numbers, only they count."""
-        is_name = isinstance(column, Hashable) and not isinstance(column, bool)
-        if self.names is not None and is_name and column in self.names:
-            return self.names.index(column)
-        is_number = isinstance(column, Integral) and not isinstance(column, bool)
-        names_are_numbers = any(isinstance(name, Integral) for name in self.names or ())
-        if is_number and not names_are_numbers and 0 <= int(column) < self.n_features:
-            return int(column)
-        has = f"{self.n_features} columns" if self.names is None else _listed(list(self.names))
-        raise ValueError(f"{parameter} names the column {column!r}, but X has {has}")
-
-    def check(self, other: "Schema", argument: str, owner: str) -> None:
-        if self.names is not None and other.names is not None and self.names != other.names:
-            raise ValueError(f"{argument} {_difference(self.names, other.names)}")
-        if other.n_features != self.n_features:
-            raise ValueError(
-                f"{argument} has {other.n_features} features, "
-                f"but {owner} is expecting {self.n_features} features as input"
-            )
+MIN_ROWS_FOR_THREADS = 2**15
+BLOCK_CELLS = 2**20
 
 
-def read_table(X: Any, argument: str = "X") -> tuple[Array, Schema]:
-    """`X` as a float32 or float64 matrix with NaN for missing, uncopied if it is one already."""
-    names = _column_names(X, argument)
-    if isinstance(X, pd.DataFrame):
-        table = _read_pandas(X, argument)
+class Reading(NamedTuple):
+    """How to read a table. By default, as for a first fit."""
+
+    schema: Schema | None = None
+    """What the columns must agree with."""
+    learns: bool = True
+    """Whether new levels are added to a copy of the schema, or else are missing."""
+    categorical_features: Any = None
+    owner: str = "the model"
+    n_threads: int = 1
+    counted: np.ndarray | None = None
+    """A mask of the rows that levels are learnt from, if not from all."""
+
+    def fixed_to(self, schema: Schema) -> "Reading":
+        return Reading(schema, False, None, self.owner, self.n_threads)
+
+
+FIRST_FIT = Reading()
+
+
+class _Feature(NamedTuple):
+    """A column as the matrix will hold it, and what the schema is to say of it."""
+
+    column: Values
+    levels: np.ndarray | None = None
+    level_kind: Kind = Kind.MISSING
+
+
+def read_table(X: Any, argument: str = "X", reading: Reading = FIRST_FIT) -> tuple[Array, Schema]:
+    """`X` as a float32 or float64 matrix with NaN for missing, uncopied if it is one already.
+
+    Sparse input gives a canonical `csr_array` or `csc_array`. A categorical column holds indices
+    into the schema's levels, so the result must never be read again.
+    """
+    container = open_container(X, argument)
+    (n_rows, n_features), matrix = container.shape, container.matrix
+    schema = reading.schema or Schema(n_features, container.names, (Kind.MISSING,) * n_features)
+    schema.check(n_features, container.names, argument, reading.owner)
+    listed: set[int] = set()
+    if reading.categorical_features is not None:
+        listed = schema.positions(reading.categorical_features, "categorical_features")
+    n_threads = reading.n_threads if n_rows >= MIN_ROWS_FOR_THREADS else 1
+    is_sparse = sparse.issparse(matrix)
+
+    def read(position: int) -> _Feature:
+        try:
+            feature = _read_feature(container, position, position in listed, schema, reading)
+        except (TypeError, ValueError, OverflowError) as error:
+            name = position if container.names is None else container.names[position]
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"column {name!r} of {argument} {error}") from None
+        if is_sparse:  # at once, so that no more than one dense column is ever held
+            values = sparse.csc_array(feature.column.values[:, None])
+            return feature._replace(column=feature.column._replace(values=values))
+        return feature
+
+    positions = range(n_features) if matrix is None else sorted({*listed, *schema.not_numbers})
+    features = dict(zip(positions, _map(read, positions, n_threads), strict=True))
+    columns = {position: feature.column for position, feature in features.items()}
+    if matrix is None:
+        table = _stacked(columns, n_rows, n_threads)
     else:
-        table = X if is_foreign(X) else _read_host_array(X, argument)
-    if table.ndim != 2:
-        raise ValueError(
-            f"{argument} must be 2-D (rows, features), but its shape is {table.shape}. Reshape "
-            "your data: reshape(-1, 1) for a single feature, or reshape(1, -1) for a single row"
+        table = _with_columns(matrix, columns) if columns else matrix
+    return table, _learnt(schema, features, matrix) if reading.learns else schema
+
+
+def column_of(table: Array, position: int) -> Array:
+    """Of a table that has been read."""
+    return table[:, [position]].toarray()[:, 0] if sparse.issparse(table) else table[:, position]
+
+
+def _read_feature(
+    container: Container, position: int, is_listed: bool, schema: Schema, reading: Reading
+) -> _Feature:
+    column: Column = container.column(position)
+    kind, n_rows = schema.kinds[position], container.shape[0]
+    value_kind = schema.level_kinds.get(position, kind)
+    if container.is_printed and isinstance(column, Categories) and value_kind != Kind.TEXT:
+        column = with_numbers_restored(column, may_stay_text=is_listed)
+    if is_all_missing(column) or (value_kind == Kind.MISSING and not reading.learns):
+        column = all_missing(n_rows)
+    elif value_kind not in (Kind.MISSING, column.kind):
+        raise ValueError(f"is of the kind '{column.kind}', but at fit it was '{value_kind}'")
+    elif value_kind == Kind.MISSING:
+        value_kind = column.kind
+
+    if isinstance(column, Values) and not is_listed and kind != Kind.CATEGORY:
+        values = (
+            column.values.astype(np.float64) if column.values.dtype == object else column.values
         )
-    if table.shape[1] == 0:
-        raise ValueError(
-            f"{argument} has 0 feature(s) (shape={table.shape}) while a minimum of 1 is required."
+        return _Feature(Values(value_kind, values, column.missing))
+    if kind not in (Kind.CATEGORY, Kind.MISSING):
+        raise ValueError(f"is categorical, but at fit it was not: it was of the kind '{kind}'")
+    column = as_categories(column)
+    if reading.counted is not None:
+        codes, used = renumbered(column.codes, reading.counted)
+        column = Categories(column.kind, column.levels[used], codes)
+    indices, levels = level_indices(column, schema, position, reading.learns)
+    return _Feature(Values(Kind.CATEGORY, indices), levels, value_kind)
+
+
+def _learnt(schema: Schema, features: dict[int, _Feature], matrix: Array | None) -> Schema:
+    kinds = list(schema.kinds)
+    if matrix is not None:
+        for position in np.flatnonzero(_has_values(matrix)).tolist():
+            kinds[position] = Kind.NUMBER
+    levels, level_kinds = {}, {}
+    for position, feature in features.items():
+        kinds[position] = feature.column.kind
+        if feature.levels is not None:
+            levels[position], level_kinds[position] = feature.levels, feature.level_kind
+    return Schema(schema.n_features, schema.names, tuple(kinds), levels, level_kinds)
+
+
+def _has_values(matrix: Array) -> np.ndarray:
+    """Whether each column has a value that is not missing. The first rows nearly always tell."""
+    n_rows, n_features = matrix.shape
+    if sparse.issparse(matrix):
+        stored = np.flatnonzero(np.isnan(matrix.data))
+        is_csr = matrix.format == "csr"
+        columns = (
+            matrix.indices[stored] if is_csr else matrix.indptr.searchsorted(stored, "right") - 1
         )
-    if table.shape[0] > MAX_ROWS:
-        raise ValueError(f"{argument} has {table.shape[0]:,} rows; the limit is {MAX_ROWS:,}")
-    xp, _ = place_of(table)
-    if not xp.isdtype(table.dtype, ("bool", "integral", "real floating")):
-        raise TypeError(f"{argument} must hold real numbers, not {table.dtype}")
-    if table.dtype not in (xp.float32, xp.float64):
-        table = xp.astype(table, _float_for(xp, table.dtype))
-    return table, Schema(table.shape[1], names)
+        return np.bincount(columns, minlength=n_features) < n_rows
+    xp, _ = place_of(matrix)
+    found, start, step = np.zeros(n_features, bool), 0, 64
+    while start < n_rows and not found.all():
+        first, last = np.flatnonzero(~found)[[0, -1]].tolist()
+        block = matrix[start : min(start + step, n_rows), first : last + 1]
+        found[first : last + 1] |= ~to_host(xp.all(xp.isnan(block), axis=0))
+        start, step = start + step, max(64, min(8 * step, BLOCK_CELLS // (last + 1 - first)))
+    return found
 
 
-def _float_for(xp: Namespace, dtype: Any) -> Any:
-    """The smaller float that rounds no value of this dtype."""
-    if xp.isdtype(dtype, "real floating"):
-        return xp.float32 if xp.finfo(dtype).bits <= 32 else xp.float64
-    return xp.float32 if dtype == xp.bool or xp.iinfo(dtype).bits <= 16 else xp.float64
+def _stacked(columns: dict[int, Values], n_rows: int, n_threads: int) -> np.ndarray:
+    dtype = common_float({column.values.dtype for column in columns.values()})
+    table = np.empty((len(columns), n_rows), dtype)
+
+    def fill(position: int) -> None:
+        _, table[position], missing = columns[position]
+        if missing is not None:
+            np.putmask(table[position], missing, np.nan)
+
+    _map(fill, columns, n_threads)
+    return table.T
 
 
-def _read_pandas(frame: pd.DataFrame, argument: str) -> np.ndarray:
-    for position, (name, dtype) in enumerate(frame.dtypes.items()):
-        if dtype.kind not in "biuf":
-            # pandas keeps numbers or booleans as objects if there is a None among them.
-            column, frame = frame.iloc[:, position], frame.copy(deep=False)
-            if dtype != np.dtype(object) or not all(isinstance(v, Real) for v in column.dropna()):
-                raise TypeError(f"column {name!r} of {argument} must hold numbers, not {dtype}")
-            frame.isetitem(position, column.astype("Float64"))
-    dtypes = frame.dtypes
-    plain = {getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)) for dtype in dtypes}
-    dtype = np.result_type(np.float32, *(_float_for(np, dtype) for dtype in plain))
-    return frame.astype(dtype).to_numpy()
+def _with_columns(matrix: Array, columns: dict[int, Values]) -> Array:
+    """A copy in which these columns are replaced, on the same device or as sparse."""
+    (xp, device), is_sparse = place_of(matrix), sparse.issparse(matrix)
+    matrix = matrix.tocsc() if is_sparse else matrix
+    pieces, start = [], 0
+    for position, (_, values, _) in columns.items():
+        new = values if is_sparse else move(values[:, None], xp, device)
+        pieces += [matrix[:, start:position], new] if start < position else [new]
+        start = position + 1
+    pieces += [matrix[:, start:]] if start < matrix.shape[1] else []
+    return sparse.hstack(pieces, format="csc") if is_sparse else xp.concat(pieces, axis=1)
 
 
-def _read_host_array(X: Any, argument: str) -> np.ndarray:
-    if isinstance(X, np.ma.MaskedArray):
-        return np.ma.filled(X.astype(np.float64), np.nan)
-    if type(X) is np.ndarray and X.dtype.kind in "biufmM":
-        return X
-    try:
-        X = X if issparse(X) else np.asarray(X)
-        if X.dtype.kind in "OUS" and any(isinstance(value, str | bytes) for value in X.flat):
-            raise ValueError("it holds text")
-        return check_array(
-            X,
-            dtype=[np.float64, np.float32],
-            ensure_all_finite=False,
-            ensure_2d=False,
-            allow_nd=True,
-            ensure_min_samples=0,
-            ensure_min_features=0,
-        )
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"{argument} must be a dense table of numbers: {error}") from None
-
-
-def _column_names(X: Any, argument: str) -> tuple[Any, ...] | None:
-    if not hasattr(X, "columns"):
-        return None
-    names = tuple(X.column_names if hasattr(type(X), "column_names") else X.columns)
-    if doubled := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"{argument} has more than one column named {_listed(doubled)}")
-    return names
-
-
-def _difference(fitted: tuple[Any, ...], given: tuple[Any, ...]) -> str:
-    fitted_set, given_set = set(fitted), set(given)
-    problems = []
-    if missing := [name for name in fitted if name not in given_set]:
-        problems.append(f"lacks the columns {_listed(missing)}")
-    if unseen := [name for name in given if name not in fitted_set]:
-        problems.append(f"has columns that the model was not fitted on: {_listed(unseen)}")
-    if problems:
-        return ", and ".join(problems)
-    moved = [name for name, was in zip(given, fitted, strict=True) if name != was]
-    return f"has its columns in another order than at fit: {_listed(moved)} have moved"
-
-
-def _listed(names: list[Any], most: int = 10) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + rest
+def _map(function: Callable[[int], Any], positions: Iterable[int], n_threads: int) -> list[Any]:
+    if n_threads == 1:
+        return list(map(function, positions))
+    with ThreadPoolExecutor(n_threads, "gpuboost") as executor:
+        return list(executor.map(function, positions))

@@ -20,7 +20,7 @@ from gpuboost.boosting.adaboost import adaboost
 from gpuboost.boosting.learners import MAX_CLASSES, ClassLearner, NumberLearner, relative_misses
 from gpuboost.boosting.params import AdaBoostParams
 from gpuboost.boosting.row_weights import first_weights, reweighted
-from gpuboost.data.dataset import Arguments, CheckedRows, Dataset, read_rows
+from gpuboost.data.dataset import Arguments, CheckedRows, Dataset, read_rows, rows_of
 from gpuboost.data.vectors import read_labels, read_numbers
 from gpuboost.estimators.fitted import ForestEstimator, raw_scores
 from gpuboost.estimators.labels import ForestClassifier, classes_of, with_class_numbers
@@ -49,14 +49,18 @@ class AdaBoost(ForestEstimator, metaclass=ABCMeta):
     max_depth: int | None = 1
     max_bins: int = 255
     resample: bool = False
+    categorical_features: Any = None
     random_state: Any = 0
     verbose: bool | int = False
     backend: str = "auto"
     n_jobs: int | None = None
 
     @abstractmethod
-    def _read_rows(self, given: Arguments, is_fit: bool) -> tuple[CheckedRows, Any, dict[str, Any]]:
-        """The rows, their schema, and any attributes that `fit` learns from the target."""
+    def _read_target(self, values: Any, n_rows: int, argument: str) -> Array: ...
+
+    @abstractmethod
+    def _encode(self, rows: CheckedRows, is_fit: bool) -> tuple[CheckedRows, dict[str, Any]]:
+        """The rows as the learner takes them, and the attributes that the target gives."""
 
     @abstractmethod
     def _learner(self, attributes: dict[str, Any]) -> Any: ...
@@ -70,7 +74,9 @@ class AdaBoost(ForestEstimator, metaclass=ABCMeta):
         """Fit the trees. It ends early at a perfect tree, or at one no better than chance."""
         check_parameters(self.get_params(deep=False), RULES | OWN_RULES)
         backend_name = requested_backend(self.backend)
-        rows, schema, attributes = self._read_rows(Arguments(X, y, sample_weight, None, None), True)
+        given = Arguments(X, y, sample_weight, None, None)
+        rows, schema = read_rows(given, Arguments(), self._read_target, self._reading(None))
+        rows, attributes = self._encode(rows, True)
         rows = rows.without_weightless_rows()
         params = AdaBoostParams(
             int(self.n_estimators),
@@ -78,6 +84,7 @@ class AdaBoost(ForestEstimator, metaclass=ABCMeta):
             None if self.max_depth is None else int(self.max_depth),
             int(self.max_bins),
             bool(self.resample),
+            list(schema.levels),
             draw_seed(self.random_state),
         )
         cell_visits = rows.table.shape[0] * schema.n_features * params.n_estimators
@@ -103,7 +110,8 @@ class AdaBoost(ForestEstimator, metaclass=ABCMeta):
         table, backend = self._prepare(X)
         xp, device = place_of(table)
         with made_current(table, y, sample_weight):
-            rows, _, _ = self._read_rows(Arguments(table, y, sample_weight, None, None), False)
+            given = Arguments(X, y, sample_weight, None, None)
+            rows, _ = self._encode(rows_of(table, given, Arguments(), self._read_target), False)
             is_kept = None if rows.weight is None else move(rows.weight > 0, xp, device)
             rows = rows.without_weightless_rows()
         with backend:
@@ -148,7 +156,7 @@ class AdaBoostClassifier(ForestClassifier, AdaBoost):
         1 grows stumps.
     resample : bool
         Fit each tree to rows drawn by weight, and not to the weights themselves.
-    max_bins, random_state, verbose, backend, n_jobs
+    max_bins, categorical_features, random_state, verbose, backend, n_jobs
         As for `GradientBoostingClassifier`.
 
     Attributes
@@ -166,13 +174,15 @@ class AdaBoostClassifier(ForestClassifier, AdaBoost):
         leaves = super().apply(X)
         return leaves if leaves.ndim == 2 else leaves[:, :, 0]
 
-    def _read_rows(self, given: Arguments, is_fit: bool) -> tuple[CheckedRows, Any, dict[str, Any]]:
-        rows, schema = read_rows(given, Arguments(), read_labels)
+    def _read_target(self, values: Any, n_rows: int, argument: str) -> Array:
+        return read_labels(values, n_rows, argument)
+
+    def _encode(self, rows: CheckedRows, is_fit: bool) -> tuple[CheckedRows, dict[str, Any]]:
         classes = classes_of(rows) if is_fit else self.classes_
         if len(classes) > MAX_CLASSES:
             raise ValueError(f"y has {len(classes)} classes; AdaBoost's limit is {MAX_CLASSES}")
         attributes = {"classes_": classes, "_link": Logit() if len(classes) == 2 else Softmax()}
-        return with_class_numbers(rows, classes, "y"), schema, attributes
+        return with_class_numbers(rows, classes, "y"), attributes
 
     def _learner(self, attributes: dict[str, Any]) -> Any:
         return partial(ClassLearner, n_classes=len(attributes["classes_"]))
@@ -217,8 +227,11 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
         table, backend = self._prepare(X)
         return (self._medians(table, backend, n + 1) for n in range(self.n_estimators_))
 
-    def _read_rows(self, given: Arguments, is_fit: bool) -> tuple[CheckedRows, Any, dict[str, Any]]:
-        return *read_rows(given, Arguments(), read_numbers), {}
+    def _read_target(self, values: Any, n_rows: int, argument: str) -> Array:
+        return read_numbers(values, n_rows, argument)
+
+    def _encode(self, rows: CheckedRows, is_fit: bool) -> tuple[CheckedRows, dict[str, Any]]:
+        return rows, {}
 
     def _learner(self, attributes: dict[str, Any]) -> Any:
         return NumberLearner

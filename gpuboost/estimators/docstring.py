@@ -30,6 +30,9 @@ reg_lambda, reg_alpha, reg_gamma : float
 subsample, colsample_bytree, colsample_bynode : float
     The share of the rows that a round sees, of the features that a tree sees, and of those that
     a node sees.
+categorical_features : list or None
+    Columns to take as categories, besides those of text or of a category dtype: names, positions
+    or a boolean mask.
 monotone_constraints : dict, list or None
     1 for rising and -1 for falling, by column name or position.
 interaction_constraints : list of lists, or None

@@ -14,7 +14,8 @@ from gpuboost.backend.protocol import Backend
 from gpuboost.backend.selector import backend_for_predicting, open_backend
 from gpuboost.boosting.monitor import History
 from gpuboost.data.dataset import columns_on
-from gpuboost.data.table import Schema, read_table
+from gpuboost.data.schema import Schema
+from gpuboost.data.table import Reading, read_table
 from gpuboost.data.vectors import read_numbers
 from gpuboost.estimators.offsets import check_offset_width, offset_from_column
 from gpuboost.estimators.parameters import RULES, check_parameters, count_threads
@@ -27,6 +28,7 @@ Finish = Callable[[Backend, list[Array], int], Array]
 
 
 class ForestEstimator(BaseEstimator):
+    categorical_features: Any
     backend: str
     n_jobs: int | None
     forest_: Forest
@@ -59,8 +61,13 @@ class ForestEstimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
+
+    def _reading(self, earlier: Schema | None) -> Reading:
+        """How `fit` reads its rows. `earlier` is the schema that a warm start goes on from."""
+        owner, n_threads = type(self).__name__, count_threads(self.n_jobs)
+        return Reading(earlier, True, self.categorical_features, owner, n_threads)
 
     def _keep_model(self, forest: Forest, schema: Schema, backend: Backend) -> None:
         self.forest_, self._schema, self.backend_ = forest, schema, backend.name
@@ -70,7 +77,9 @@ class ForestEstimator(BaseEstimator):
             self.feature_names_in_ = np.array(schema.names, dtype=object)
 
     def _predict(self, X: Any, offset: Any, finish: Finish) -> Array:
-        table, backend = self._prepare(X)
+        return self._predict_table(*self._prepare(X), offset, finish)
+
+    def _predict_table(self, table: Array, backend: Backend, offset: Any, finish: Finish) -> Array:
         offset = self._read_offset(table, offset)
         with backend:
             scores = Predictor(backend, self.forest_).scores(table, columns_on(backend, offset))
@@ -94,10 +103,10 @@ class ForestEstimator(BaseEstimator):
         check_is_fitted(self)
         check_parameters({"backend": self.backend, "n_jobs": self.n_jobs}, RULES)
         name = backend_for_predicting(self.backend)
-        table, schema = read_table(X)
-        self._schema.check(schema, "X", type(self).__name__)
+        reading = self._reading(None).fixed_to(self._schema)
+        table, _ = read_table(X, "X", reading)
         cell_visits = table.shape[0] * len(self.forest_.tree_sizes)
-        return table, open_backend(name, table, count_threads(self.n_jobs), cell_visits)
+        return table, open_backend(name, table, reading.n_threads, cell_visits)
 
     @on_its_arguments_gpu
     def _read_offset(self, table: Array, offset: Any) -> Array | None:

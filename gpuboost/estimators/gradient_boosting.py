@@ -16,7 +16,7 @@ from gpuboost.boosting.gradient import boost
 from gpuboost.boosting.monitor import History, Monitor
 from gpuboost.boosting.params import Params
 from gpuboost.data.dataset import Arguments, CheckedRows
-from gpuboost.data.table import Schema
+from gpuboost.data.schema import Schema
 from gpuboost.estimators.fitted import ForestEstimator
 from gpuboost.estimators.inputs import NamedRows, read_sets
 from gpuboost.estimators.offsets import check_offset_width, offset_from_column
@@ -56,6 +56,7 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
     subsample: float | str = "auto"
     colsample_bytree: float = 1.0
     colsample_bynode: float | str = "auto"
+    categorical_features: Any = None
     monotone_constraints: Any = None
     interaction_constraints: Any = None
     offset_column: Any = None
@@ -102,7 +103,7 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
         Parameters
         ----------
         X : array or frame of shape (rows, features)
-            Numbers, with NaN or null for missing.
+            Numbers, text, categories, dates, times or durations, with NaN or null for missing.
         y : array of shape (rows,), or (rows, targets) for a regressor
         sample_weight : array of shape (rows,), optional
             A weight of 2 counts a row twice, and 0 drops it.
@@ -123,18 +124,17 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
             raise ValueError(
                 "qid is needed by GradientBoostingRanker, and taken by no other estimator"
             )
+        so_far = self.forest_ if self.warm_start and hasattr(self, "forest_") else None
         training, sets, schema = read_sets(
             Arguments(X, y, sample_weight, offset, qid),
             Arguments(X_val, y_val, sample_weight_val, offset_val, qid_val),
             eval_set,
             self._read_target,
-            type(self).__name__,
+            self._reading(None if so_far is None else self._schema),
         )
-        so_far = self.forest_ if self.warm_start and hasattr(self, "forest_") else None
         situation = Situation(schema, bool(sets), 0, {})
         if so_far is not None:
-            self._schema.check(schema, "X", type(self).__name__)
-            situation = Situation(schema := self._schema, bool(sets), so_far.n_rounds, self.params_)
+            situation = Situation(schema, bool(sets), so_far.n_rounds, self.params_)
         params = resolve(given, situation)
         task = self._task(training.rows, params, so_far is not None)
         loss, offset_source = task.loss, params.offset_column if offset is None else "argument"

@@ -1,11 +1,10 @@
 """Reads and checks all the rows that `fit` was given."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from gpuboost.backend.operands import Array
-from gpuboost.data.dataset import Arguments, CheckedRows, read_rows
-from gpuboost.data.table import Schema
+from gpuboost.data.dataset import Arguments, CheckedRows, ReadTarget, read_rows
+from gpuboost.data.schema import Schema
+from gpuboost.data.table import Reading
 
 
 class NamedRows(NamedTuple):
@@ -17,18 +16,17 @@ def read_sets(
     training: Arguments,
     validation: Arguments,
     eval_set: Any,
-    read_target: Callable[[Any, int, str], Array],
-    owner: str,
+    read_target: ReadTarget,
+    reading: Reading,
 ) -> tuple[NamedRows, dict[str, NamedRows], Schema]:
     """The training rows, and the validation sets by the names that `evals_result_` gives them."""
-    rows, schema = read_rows(training, Arguments(), read_target)
+    rows, schema = read_rows(training, Arguments(), read_target, reading)
     sets = {}
     for key, (arguments, names) in _validation_arguments(validation, eval_set).items():
         for field in ("offset", "qid"):
             if (getattr(training, field) is None) != (getattr(arguments, field) is None):
                 raise ValueError(f"pass both {field} and {getattr(names, field)}, or neither")
-        checked, checked_schema = read_rows(arguments, names, read_target)
-        schema.check(checked_schema, names.X, owner)
+        checked, _ = read_rows(arguments, names, read_target, reading.fixed_to(schema))
         if checked.target.shape[1:] != rows.target.shape[1:]:
             raise ValueError(f"{names.y} must have as many columns as y")
         sets[key] = NamedRows(checked, names)

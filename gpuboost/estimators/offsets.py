@@ -1,14 +1,15 @@
 """Offsets: known parts of the raw score, such as the logarithm of an exposure."""
 
 from gpuboost.backend.operands import Array
-from gpuboost.data.table import Schema
+from gpuboost.data.schema import Schema
+from gpuboost.data.table import column_of
 from gpuboost.data.vectors import read_numbers
 from gpuboost.losses.links import Link, Softmax
 
 
 def offset_from_column(table: Array, position: int, schema: Schema, argument: str) -> Array:
-    name = position if schema.names is None else schema.names[position]
-    return read_numbers(table[:, position], table.shape[0], f"offset_column {name!r} of {argument}")
+    source = f"offset_column {schema.name_of(position)!r} of {argument}"
+    return read_numbers(column_of(table, position), table.shape[0], source)
 
 
 def check_offset_width(offset: Array, n_outputs: int, link: Link, argument: str) -> Array:

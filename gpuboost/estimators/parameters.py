@@ -1,7 +1,7 @@
 """Checks each of an estimator's parameters by itself."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from math import inf
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -67,6 +67,14 @@ FRACTION = Rule("a number between 0 and 1", lambda value: is_a(value, Real) and 
 POWER = Rule("a number from 1 to 2", lambda value: is_a(value, Real) and 1 <= value <= 2)
 MAPPING = Rule("a dict", lambda value: isinstance(value, Mapping))
 LIST = Rule("a list", is_list)
+COLUMNS = Rule(
+    "a list of names or positions, or a boolean mask",
+    lambda value: (
+        isinstance(value, Collection)
+        and not isinstance(value, str | bytes | Mapping)
+        and getattr(value, "ndim", 1) == 1
+    ),
+)
 
 RULES = {
     "quantile": AUTO | FRACTION | list_of(FRACTION),
@@ -87,6 +95,7 @@ RULES = {
     "subsample": AUTO | SHARE,
     "colsample_bytree": SHARE,
     "colsample_bynode": AUTO | SHARE,
+    "categorical_features": NONE | COLUMNS,
     "monotone_constraints": NONE | MAPPING | LIST,
     "interaction_constraints": NONE | LIST,
     "early_stopping_rounds": AUTO | NONE | whole(1),

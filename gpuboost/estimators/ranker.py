@@ -7,7 +7,7 @@ from typing import Any
 from gpuboost.backend.arrays import on_its_arguments_gpu
 from gpuboost.backend.operands import Array
 from gpuboost.boosting.params import Params
-from gpuboost.data.dataset import Arguments, CheckedRows, read_rows
+from gpuboost.data.dataset import Arguments, CheckedRows, rows_of
 from gpuboost.data.vectors import read_numbers
 from gpuboost.estimators.docstring import with_shared_parameters
 from gpuboost.estimators.gradient_boosting import GradientBoosting, Task
@@ -54,11 +54,11 @@ class GradientBoostingRanker(GradientBoosting):
             {"k": k, "qid": qid}, {"k": whole(1), "qid": Rule("given", lambda q: q is not None)}
         )
         table, backend = self._prepare(X)
-        given = Arguments(table, y, sample_weight, offset, qid)
-        rows, _ = read_rows(given, Arguments(), self._read_target)
+        given = Arguments(X, y, sample_weight, offset, qid)
+        rows = rows_of(table, given, Arguments(), self._read_target)
         LambdaRank().check_target(rows.target, "y")
         rows = rows.without_weightless_rows()
-        scores = self.predict(rows.table, offset=rows.offset)
+        scores = self._predict_table(rows.table, backend, rows.offset, self._predictions)
         with backend:
             return Ndcg(backend, rows.on(backend), k).mean(backend.asarray(scores))
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.boosting.params import Params
-from gpuboost.data.table import Schema
+from gpuboost.data.schema import Kind, Schema
 from gpuboost.estimators.parameters import NOT_NEGATIVE, draw_seed, is_list
 
 MAX_GROUPS = 1000
@@ -95,6 +95,7 @@ def resolve(given: dict[str, Any], situation: Situation) -> Params:
         subsample=float(chosen("subsample", 1.0)),
         colsample_bytree=float(given["colsample_bytree"]),
         colsample_bynode=float(chosen("colsample_bynode", 1.0)),
+        categorical_features=list(schema.levels),
         monotone_constraints=_directions(given["monotone_constraints"], schema),
         interaction_constraints=_groups(given["interaction_constraints"], schema),
         offset_column=None
@@ -163,6 +164,11 @@ def _directions(constraints: Any, schema: Schema) -> list[int] | None:
             f"monotone_constraints must give -1, 0 or 1, for each of the {schema.n_features} "
             "columns in a list, or for some of them in a dict"
         )
+    if ordered := [schema.name_of(position) for position in schema.levels if constraints[position]]:
+        raise ValueError(
+            f"monotone_constraints can't apply to the categorical column {ordered[0]!r}, "
+            "whose levels have no order"
+        )
     return [int(direction) for direction in constraints]
 
 
@@ -181,6 +187,11 @@ def _groups(constraints: Any, schema: Schema) -> list[list[int]] | None:
 def _check_offset_column(params: Params, schema: Schema) -> None:
     if (column := params.offset_column) is None:
         return
+    if (kind := schema.kinds[column]) not in (Kind.NUMBER, Kind.MISSING):
+        raise ValueError(
+            f"offset_column {schema.name_of(column)!r} must hold numbers, "
+            f"but it is of the kind '{kind}'"
+        )
     if schema.n_features == 1:
         raise ValueError("offset_column is the only column of X, which leaves no features")
     is_monotone = params.monotone_constraints is not None and params.monotone_constraints[column]
