@@ -13,8 +13,9 @@ from gpuboost.boosting.collector import Collector
 from gpuboost.boosting.learners import ClassLearner, NumberLearner
 from gpuboost.boosting.params import AdaBoostParams
 from gpuboost.boosting.row_weights import draw_counts, first_weights, mean_miss, reweighted
-from gpuboost.data.binning import bin_table
+from gpuboost.boosting.training_set import prepare
 from gpuboost.data.dataset import Dataset
+from gpuboost.losses.base import Loss
 from gpuboost.model.forest import Forest
 
 NO_BETTER = 1e-12
@@ -30,11 +31,13 @@ class Boosted(NamedTuple):
 def adaboost(
     backend: Backend,
     data: Dataset,
+    loss: Loss,
     make_learner: Callable[[Bins], ClassLearner | NumberLearner],
     params: AdaBoostParams,
     verbose: bool,
 ) -> Boosted:
-    bins, edges = bin_table(backend, data.table, data.weight, params.max_bins, params.random_state)
+    """`loss` serves only for the statistics of categorical columns."""
+    _, bins, edges, _, so_far = prepare(backend, data, loss, params)
     learner, collector = make_learner(bins), Collector(backend, edges)
     weight = first_weights(backend, data)
     errors: list[float] = []
@@ -68,4 +71,5 @@ def adaboost(
             if is_useless or error == 0:
                 break
             weight = reweighted(backend, weight, miss, vote)
-    return Boosted(collector.added_to(Forest.constant(learner.baseline)), errors, votes)
+    start = Forest.constant(learner.baseline, so_far.features)
+    return Boosted(collector.added_to(start), errors, votes)

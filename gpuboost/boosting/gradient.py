@@ -1,5 +1,6 @@
 """The gradient boosting loop."""
 
+from collections.abc import Iterator
 from contextlib import closing
 
 from gpuboost.backend.protocol import Backend
@@ -8,12 +9,35 @@ from gpuboost.boosting.monitor import Monitor, Results
 from gpuboost.boosting.params import Params
 from gpuboost.boosting.sampling import Sampler
 from gpuboost.boosting.scores import ScoredRows
+from gpuboost.boosting.training_set import TrainingSet, prepare
 from gpuboost.boosting.trees import TreeFitter
-from gpuboost.data.binning import bin_more_rows, bin_table
+from gpuboost.data.binning import bin_more_rows
 from gpuboost.data.dataset import Dataset
 from gpuboost.losses.base import Loss
 from gpuboost.losses.metrics import Scorer
 from gpuboost.model.forest import Forest
+from gpuboost.tree.grower import Grown
+from gpuboost.tree.leaves import Leaves
+
+
+class Booster:
+    """Fits round after round to a training set, and keeps its rows' scores."""
+
+    def __init__(self, backend: Backend, given: TrainingSet, loss: Loss, params: Params) -> None:
+        self._backend, self._loss, self._params = backend, loss, params
+        self.rows = ScoredRows(backend, given.data, given.bins, given.so_far)
+        self._sampler = Sampler(backend, given.data, given.usable, params)
+        self._fitter = TreeFitter(backend, self.rows, given.so_far.features, loss, params)
+
+    def round(self, index: int) -> Iterator[tuple[int, Grown, Leaves]]:
+        """Each output's tree."""
+        loss, rows, rate = self._loss, self.rows, self._params.rate_of(index)
+        chosen_rows, weight = self._sampler.rows(index)
+        for output, operands in enumerate(loss.operands(self._backend, rows.data, rows.scores)):
+            sample = self._sampler.for_tree(index * loss.n_outputs + output, chosen_rows)
+            grown, leaves = self._fitter.fit(output, operands, weight, sample, rate)
+            rows.add(output, leaves.value)
+            yield output, grown, leaves
 
 
 def boost(
@@ -24,22 +48,22 @@ def boost(
     scorers: list[Scorer],
     params: Params,
     monitor: Monitor,
-    so_far: Forest | None,
+    earlier: Forest | None,
 ) -> Forest:
-    """Add rounds to the forest `so_far`, or to the best constant, until the monitor says stop."""
+    """Add rounds to the `earlier` forest, or to the best constant, until the monitor says stop."""
     measures = {
         name: {s.name: s.bind(backend, rows) for s in scorers} for name, rows in validation.items()
     }
-    bins, edges = bin_table(backend, data.table, data.weight, params.max_bins, params.random_state)
-    baseline = loss.baseline(backend, data)  # in a warm start too: it sets up and checks the loss
-    so_far = so_far or Forest.constant(baseline)
-    training = ScoredRows(backend, data, bins, so_far)
-    watched = {
-        name: ScoredRows(backend, rows, bin_more_rows(backend, rows.table, edges), so_far)
-        for name, rows in validation.items()
-    }
-    sampler, fitter = Sampler(backend, data, params), TreeFitter(backend, training, loss, params)
-    collector = Collector(backend, edges)
+    training = prepare(backend, data, loss, params, earlier)
+    so_far, watched = training.so_far, {}
+    for name, rows in validation.items():
+        rows = rows._replace(table=so_far.features.of(rows.table))
+        bins = bin_more_rows(backend, rows.table, training.edges)
+        watched[name] = ScoredRows(backend, rows, bins, so_far)
+    booster, collector = (
+        Booster(backend, training, loss, params),
+        Collector(backend, training.edges),
+    )
 
     def measure() -> Results:
         return {
@@ -49,13 +73,9 @@ def boost(
 
     with closing(monitor.rounds(so_far.n_rounds, measure)) as rounds:
         for index in rounds:
-            chosen_rows, weight = sampler.rows(index)
-            for output, operands in enumerate(loss.operands(backend, data, training.scores)):
-                sample = sampler.for_tree(index * loss.n_outputs + output, chosen_rows)
-                grown, leaves = fitter.fit(output, operands, weight, sample, params.rate_of(index))
+            for output, grown, leaves in booster.round(index):
                 collector.add(grown, leaves)
-                training.add(output, leaves.value)
-                for rows in watched.values():
-                    rows.find_leaves(grown)
-                    rows.add(output, leaves.value)
+                for each in watched.values():
+                    each.find_leaves(grown)
+                    each.add(output, leaves.value)
     return collector.added_to(so_far).first_rounds(monitor.kept_rounds)

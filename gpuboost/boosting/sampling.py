@@ -1,12 +1,14 @@
-"""Draws each tree's rows and features, from the seed and the tree's number alone."""
+"""Draws each tree's rows and features, and folds of rows, from the seed and counters alone."""
 
 from typing import Any
 
 import numpy as np
 
+from gpuboost.backend.arrays import to_host
 from gpuboost.backend.operands import Array, Namespace
 from gpuboost.backend.protocol import Backend
-from gpuboost.backend.random import derive_key, random_bits, uniform
+from gpuboost.backend.random import derive_key, random_bits, top_bits, uniform
+from gpuboost.backend.whole_arrays import on_host
 from gpuboost.boosting.params import Params
 from gpuboost.data.dataset import Dataset
 from gpuboost.tree.constraints import NodeDraw
@@ -14,25 +16,25 @@ from gpuboost.tree.grower import Sample
 
 
 class Sampler:
-    def __init__(self, backend: Backend, data: Dataset, params: Params) -> None:
+    def __init__(self, backend: Backend, data: Dataset, usable: np.ndarray, params: Params) -> None:
         self._backend, self._weight, self._params = backend, data.weight, params
-        columns = np.arange(data.table.shape[1], dtype=np.int32)
-        self._features = columns[columns != params.offset_column]
+        self._features, self._on_device, xp = usable, backend.asarray(usable), backend.xp
         self._drawn: Any = None
         if params.subsample < 1:
-            self._rows = backend.xp.arange(
-                data.n_rows, dtype=backend.xp.int32, device=backend.device
-            )
+            self._rows = xp.arange(data.n_rows, dtype=xp.int32, device=backend.device)
+        elif data.weight is None or xp.all(data.weight > 0):
+            self._drawn = None, data.weight
+        else:
+            self._drawn = data.weight > 0, data.weight
 
     def rows(self, round_index: int) -> tuple[Array | None, Array | None]:
         """Which rows the round's trees see, and the weights, which are 0 for the others."""
         params = self._params
-        if params.subsample == 1:
-            return None, self._weight
-        key = derive_key(params.random_state, "rows", round_index)
-        self._drawn = self._backend.apply(
-            _draw_row, self._rows, self._weight, key, params.subsample, out=self._drawn
-        )
+        if params.subsample < 1:
+            key = derive_key(params.random_state, "rows", round_index)
+            self._drawn = self._backend.apply(
+                _draw_row, self._rows, self._weight, key, params.subsample, out=self._drawn
+            )
         return self._drawn
 
     def for_tree(self, tree_index: int, chosen_rows: Array | None) -> Sample:
@@ -45,8 +47,23 @@ class Sampler:
             return Sample(features, chosen_rows)
         chance = max(0.0, params.colsample_bynode * len(features) - 1) / max(1, len(features) - 1)
         key = derive_key(params.random_state, "node", tree_index)
-        draw = NodeDraw(key, chance, self._backend.asarray(features), len(features))
-        return Sample(features, chosen_rows, draw)
+        listed = self._on_device if features is self._features else self._backend.asarray(features)
+        return Sample(features, chosen_rows, NodeDraw(key, chance, listed, len(features)))
+
+
+def draw_folds(data: Dataset, n_folds: int, seed: int, purpose: str) -> np.ndarray:
+    """Each row's fold, as int32 on the host. A query's rows share one, and no fold is empty.
+
+    Each run of `n_folds` rows is dealt round from a random start. So the folds are equal in size,
+    and alike even if the table is sorted.
+    """
+    count = data.n_rows if data.queries is None else data.queries.n_queries
+    bits = on_host.run(random_bits, derive_key(seed, purpose), np.arange(-(-count // n_folds)))
+    starts = (top_bits(bits, 31) % n_folds).astype(np.int32)
+    folds = ((starts[:, None] + np.arange(n_folds, dtype=np.int32)) % n_folds).ravel()[:count]
+    if data.queries is None:
+        return folds
+    return folds[to_host(data.queries.query)[to_host(data.queries.place)]]
 
 
 def _share(fraction: float, count: int) -> int:
@@ -56,5 +73,5 @@ def _share(fraction: float, count: int) -> int:
 def _draw_row(
     xp: Namespace, row: Array, weight: Array | None, key: Array, fraction: Array
 ) -> tuple[Array, Array]:
-    is_chosen = uniform(xp, key, row) < fraction
-    return is_chosen, xp.where(is_chosen, 1.0 if weight is None else weight, 0.0)
+    drawn = xp.where(uniform(xp, key, row) < fraction, 1.0 if weight is None else weight, 0.0)
+    return drawn > 0, drawn

@@ -8,6 +8,7 @@ from gpuboost.backend.operands import Array
 from gpuboost.backend.protocol import Backend
 from gpuboost.boosting.params import Params
 from gpuboost.boosting.scores import ScoredRows
+from gpuboost.data.features import Features
 from gpuboost.losses.base import Loss, newton_step
 from gpuboost.tree.constraints import Limits, membership_words
 from gpuboost.tree.derivatives import Derivatives
@@ -20,10 +21,12 @@ MAX_EXACT_STEP = 16.0
 
 
 class TreeFitter:
-    def __init__(self, backend: Backend, training: ScoredRows, loss: Loss, params: Params) -> None:
+    def __init__(
+        self, backend: Backend, training: ScoredRows, features: Features, loss: Loss, params: Params
+    ) -> None:
         self._backend, self._training, self._loss = backend, training, loss
         self._is_newton = params.method == "newton"
-        self._limits = _limits(backend, params, training.bins.n_features)
+        self._limits = _limits(backend, params, features.column)
         self._grower = Grower(
             backend, training.bins, params.max_depth, params.max_leaves, self._limits
         )
@@ -72,15 +75,19 @@ class TreeFitter:
         return grown, leaves
 
 
-def _limits(backend: Backend, params: Params, n_features: int) -> Limits:
+def _limits(backend: Backend, params: Params, column: np.ndarray) -> Limits:
+    """Constraints are given by column, and `column` has each feature's."""
     limits, directions, groups = (
         Limits(),
         params.monotone_constraints,
         params.interaction_constraints,
     )
     if directions is not None and any(directions):
-        limits = limits._replace(monotone=backend.asarray(np.array(directions, float)))
+        limits = limits._replace(monotone=backend.asarray(np.array(directions, float)[column]))
     if groups is not None:
-        words = membership_words(groups or [[]], n_features)
+        # The features of one column may always share a branch.
+        alone = set(params.categorical_features).difference(*groups)
+        groups = [*groups, *([each] for each in sorted(alone))]
+        words = membership_words(groups or [[]], int(column.max()) + 1)[:, column]
         limits = limits._replace(memberships=tuple(map(backend.asarray, words)))
     return limits

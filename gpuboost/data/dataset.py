@@ -37,7 +37,7 @@ class Dataset(NamedTuple):
 
     @property
     def n_rows(self) -> int:
-        return self.table.shape[0]
+        return self.targets[0].shape[0]
 
     def target_of(self, output: int) -> Array:
         return self.targets[output % len(self.targets)]
@@ -62,8 +62,10 @@ class CheckedRows(NamedTuple):
         xp, _ = place_of(self.weight)
         if xp.all(self.weight > 0):
             return self
-        kept = xp.nonzero(self.weight > 0)[0]
-        return CheckedRows._make(_take_rows(array, kept) for array in self)
+        return self.take(xp.nonzero(self.weight > 0)[0])
+
+    def take(self, rows: Array) -> "CheckedRows":
+        return CheckedRows._make(_take_rows(array, rows) for array in self)
 
     def on(self, backend: Backend) -> Dataset:
         queries = None

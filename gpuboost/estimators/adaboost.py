@@ -33,8 +33,11 @@ from gpuboost.estimators.parameters import (
     draw_seed,
     whole,
 )
+from gpuboost.losses.base import Loss
+from gpuboost.losses.classification import log_loss_for
 from gpuboost.losses.links import Logit, Softmax
 from gpuboost.losses.metrics import likeliest_class
+from gpuboost.losses.regression import SquaredError
 from gpuboost.model.predictor import Predictor
 
 OWN_RULES = {"n_estimators": whole(1), "learning_rate": POSITIVE, "max_depth": NONE | whole(1)}
@@ -63,7 +66,8 @@ class AdaBoost(ForestEstimator, metaclass=ABCMeta):
         """The rows as the learner takes them, and the attributes that the target gives."""
 
     @abstractmethod
-    def _learner(self, attributes: dict[str, Any]) -> Any: ...
+    def _learner(self, attributes: dict[str, Any]) -> tuple[Any, Loss]:
+        """Its class, and the loss whose gradients give the levels of a column their order."""
 
     @abstractmethod
     def _misses(self, backend: Backend, data: Dataset, values: list[Array]) -> Array:
@@ -92,11 +96,10 @@ class AdaBoost(ForestEstimator, metaclass=ABCMeta):
             backend_name, rows.table, count_threads(self.n_jobs), cell_visits
         ) as backend:
             data = rows.on(backend)
-            make_learner = partial(
-                self._learner(attributes), backend, data, max_depth=params.max_depth
-            )
+            learner, loss = self._learner(attributes)
+            make_learner = partial(learner, backend, data, max_depth=params.max_depth)
             forest, errors, votes = adaboost(
-                backend, data, make_learner, params, bool(self.verbose)
+                backend, data, loss, make_learner, params, bool(self.verbose)
             )
         self._keep_model(forest, schema, backend)
         self.__dict__.update(attributes)
@@ -115,7 +118,7 @@ class AdaBoost(ForestEstimator, metaclass=ABCMeta):
             is_kept = None if rows.weight is None else move(rows.weight > 0, xp, device)
             rows = rows.without_weightless_rows()
         with backend:
-            data = rows.on(backend)
+            data = rows._replace(table=self.forest_.features.of(rows.table)).on(backend)
             weight, predictor = first_weights(backend, data), Predictor(backend, self.forest_)
         for index, vote in enumerate(self.estimator_weights_.tolist()):
             with backend:
@@ -136,9 +139,8 @@ class AdaBoost(ForestEstimator, metaclass=ABCMeta):
         forest, nodes = self.forest_, self.forest_.nodes
         gains = np.add.reduceat(nodes.gain, forest.roots)
         factors = self.estimator_weights_.repeat(forest.n_outputs) / np.where(gains > 0, gains, 1)
-        shares = np.bincount(
-            nodes.feature, nodes.gain * factors.repeat(forest.tree_sizes), self.n_features_in_
-        )
+        weighted = nodes.gain * factors.repeat(forest.tree_sizes)
+        shares = np.bincount(forest.split_columns, weighted, self.n_features_in_)
         return shares / shares.sum() if shares.any() else shares
 
 
@@ -184,8 +186,9 @@ class AdaBoostClassifier(ForestClassifier, AdaBoost):
         attributes = {"classes_": classes, "_link": Logit() if len(classes) == 2 else Softmax()}
         return with_class_numbers(rows, classes, "y"), attributes
 
-    def _learner(self, attributes: dict[str, Any]) -> Any:
-        return partial(ClassLearner, n_classes=len(attributes["classes_"]))
+    def _learner(self, attributes: dict[str, Any]) -> tuple[Any, Loss]:
+        n_classes = len(attributes["classes_"])
+        return partial(ClassLearner, n_classes=n_classes), log_loss_for(n_classes)
 
     def _misses(self, backend: Backend, data: Dataset, values: list[Array]) -> Array:
         xp, predicted = backend.xp, likeliest_class(backend, values, len(self.classes_))
@@ -233,8 +236,8 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
     def _encode(self, rows: CheckedRows, is_fit: bool) -> tuple[CheckedRows, dict[str, Any]]:
         return rows, {}
 
-    def _learner(self, attributes: dict[str, Any]) -> Any:
-        return NumberLearner
+    def _learner(self, attributes: dict[str, Any]) -> tuple[Any, Loss]:
+        return NumberLearner, SquaredError()
 
     def _misses(self, backend: Backend, data: Dataset, values: list[Array]) -> Array:
         return relative_misses(
@@ -252,7 +255,8 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
             votes = to_whole_weights(backend, votes, 53 - step.bit_length())
             medians = [xp.zeros(0, dtype=xp.float64, device=backend.device)]
             for start in range(0, n_rows, step):
-                values = predictor.leaf_values(table[start : min(start + step, n_rows), :])
+                piece = table[start : min(start + step, n_rows), :]
+                values = predictor.leaf_values(self.forest_.features.of(piece))
                 cells = xp.arange(values.shape[0] * n_rounds, dtype=xp.int32, device=backend.device)
                 flat = (xp.reshape(values, (-1,)), xp.tile(votes, (values.shape[0],)))
                 medians.append(

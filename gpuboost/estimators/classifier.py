@@ -16,7 +16,7 @@ from gpuboost.estimators.gradient_boosting import GradientBoosting, Task
 from gpuboost.estimators.labels import ForestClassifier, classes_of, with_class_numbers
 from gpuboost.estimators.parameters import FUNCTION, NOT_NEGATIVE, one_of
 from gpuboost.losses.base import Loss
-from gpuboost.losses.classification import BinaryLogLoss, Exponential, MulticlassLogLoss
+from gpuboost.losses.classification import BinaryLogLoss, Exponential, log_loss_for
 from gpuboost.losses.custom import CustomLoss
 
 
@@ -61,7 +61,7 @@ class GradientBoostingClassifier(ForestClassifier, GradientBoosting):
 
     def _loss(self, n_classes: int, params: Params) -> Loss:
         if params.loss == "log_loss":
-            return BinaryLogLoss() if n_classes == 2 else MulticlassLogLoss(n_classes)
+            return log_loss_for(n_classes)
         if n_classes != 2:
             raise ValueError(f"the {params.loss} loss needs two classes, but y has {n_classes}")
         if params.loss == "exponential":

@@ -46,7 +46,7 @@ class ForestEstimator(BaseEstimator):
         table, backend = self._prepare(X)
         forest = self.forest_
         with backend:
-            leaves = Predictor(backend, forest).leaves(table)
+            leaves = Predictor(backend, forest).leaves(forest.features.of(table))
             if forest.n_outputs > 1:
                 shape = (table.shape[0], forest.n_rounds, forest.n_outputs)
                 leaves = backend.xp.reshape(leaves, shape)
@@ -54,9 +54,9 @@ class ForestEstimator(BaseEstimator):
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """Each feature's share of the gain of all splits."""
+        """Each column's share of the gain of all splits."""
         check_is_fitted(self)
-        gain = self.forest_.gain_by_feature(self.n_features_in_)
+        gain = np.bincount(self.forest_.split_columns, self.forest_.nodes.gain, self.n_features_in_)
         return gain / gain.sum() if gain.any() else gain
 
     def __sklearn_tags__(self) -> Tags:
@@ -82,15 +82,16 @@ class ForestEstimator(BaseEstimator):
     def _predict_table(self, table: Array, backend: Backend, offset: Any, finish: Finish) -> Array:
         offset = self._read_offset(table, offset)
         with backend:
-            scores = Predictor(backend, self.forest_).scores(table, columns_on(backend, offset))
+            features = self.forest_.features.of(table)
+            scores = Predictor(backend, self.forest_).scores(features, columns_on(backend, offset))
             return move(finish(backend, scores, self.forest_.n_rounds), *place_of(table))
 
     def _predict_stages(self, X: Any, offset: Any, finish: Finish) -> Iterator[Array]:
         table, backend = self._prepare(X)
         offset = self._read_offset(table, offset)
         with backend:
-            predictor = Predictor(backend, self.forest_)
-            stages = predictor.staged_scores(table, columns_on(backend, offset))
+            predictor, features = Predictor(backend, self.forest_), self.forest_.features.of(table)
+            stages = predictor.staged_scores(features, columns_on(backend, offset))
 
         def stage(n_rounds: int) -> Array:
             with backend:  # not held between stages, when the caller's own code runs

@@ -99,6 +99,10 @@ class MulticlassLogLoss(Loss):
         return weighted_mean(backend, data.weight, _surprise, own, *normaliser)
 
 
+def log_loss_for(n_classes: int) -> Loss:
+    return BinaryLogLoss() if n_classes == 2 else MulticlassLogLoss(n_classes)
+
+
 def class_shares(backend: Backend, data: Dataset, n_classes: int) -> list[float]:
     return [
         weighted_mean(backend, data.weight, _is, data.target_of(0), k) for k in range(n_classes)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.data.features import Features
+
 
 class Nodes(NamedTuple):
     """One entry per node. Each tree numbers its nodes from 0, level by level."""
@@ -12,6 +14,7 @@ class Nodes(NamedTuple):
     left_child: np.ndarray
     """0 for a leaf. The right child is the next node."""
     feature: np.ndarray
+    """A position in the forest's `features`."""
     threshold: np.ndarray
     """`x <= threshold` goes left."""
     missing_go_left: np.ndarray
@@ -29,12 +32,13 @@ class Forest:
     baseline: np.ndarray
     tree_sizes: np.ndarray
     nodes: Nodes
+    features: Features
 
     @classmethod
-    def constant(cls, baseline: list[float]) -> "Forest":
+    def constant(cls, baseline: list[float], features: Features) -> "Forest":
         dtypes = (np.int32, np.int32, float, bool, float, float, float, float)
         nodes = Nodes._make(np.empty(0, dtype) for dtype in dtypes)
-        return cls(np.array(baseline, float), np.empty(0, np.int64), nodes)
+        return cls(np.array(baseline, float), np.empty(0, np.int64), nodes, features)
 
     @property
     def n_outputs(self) -> int:
@@ -59,12 +63,15 @@ class Forest:
         joined = Nodes._make(np.concatenate(arrays) for arrays in zip(*nodes, strict=True))
         return replace(self, tree_sizes=np.concatenate(sizes), nodes=joined)
 
-    def gain_by_feature(self, n_features: int) -> np.ndarray:
-        return np.bincount(self.nodes.feature, self.nodes.gain, minlength=n_features)
+    @property
+    def split_columns(self) -> np.ndarray:
+        """By node, the user's column that it asks about. It means nothing for a leaf."""
+        return self.features.column[self.nodes.feature]
 
     def __eq__(self, other: object) -> bool:
         """Equal bit for bit."""
         return isinstance(other, Forest) and self._bytes() == other._bytes()
 
     def _bytes(self) -> list[bytes]:
-        return [array.tobytes() for array in (self.baseline, self.tree_sizes, *self.nodes)]
+        features = (self.features.column, *self.features.lookups)
+        return [a.tobytes() for a in (self.baseline, self.tree_sizes, *self.nodes, *features)]
