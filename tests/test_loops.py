@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy.sparse import csc_array
 
 from gpuboost.backend.arrays import to_host
 from gpuboost.backend.operands import Max, Sum, Table, leaves
@@ -41,42 +42,50 @@ def grow_three_levels(loops, X, channels, chosen, features, allowed):
         for dtype in (bool, np.int32, np.uint8, np.uint8, np.int32, np.int32)
     )
     splits, links = (flags, feature, Question(first, last)), Links(left_child, parent)
-    rows = loops.root(bins, None if chosen is None else loops.asarray(chosen))
+    on_bins = loops.loops_for(bins)
+    rows = on_bins.root(bins, None if chosen is None else loops.asarray(chosen))
     channels, level, histograms, report = loops.asarray(channels), range(1), None, []
     for depth in range(3):
-        histograms = loops.histograms(bins, rows, channels, features, level, histograms, depth < 2)
-        best = loops.scan(histograms, spread, allowed)
+        histograms = on_bins.histograms(
+            bins, rows, channels, features, level, histograms, depth < 2
+        )
+        best = on_bins.scan(histograms, spread, allowed)
         report += [to_host(array).copy() for array in leaves(best)]
         splits = loops.apply(as_split, best, out=splits, at=level.start)
         links, level = loops.link(links, splits[0], level, None)
         tree = Tree(links.left_child, *splits[1:])
-        rows = loops.partition(bins, rows, goes_left, tree, links.parent, level)
-    leaf = loops.walk(bins, goes_left, tree, level.stop)
+        rows = on_bins.partition(bins, rows, goes_left, tree, links.parent, level)
+    leaf = on_bins.walk(bins, goes_left, tree, level.stop)
     counts = loops.sum_by(leaf, level.stop, lambda xp, leaf: (xp.astype(leaf, xp.int64) + 1,), leaf)
     return report + [to_host(array) for array in (*links, leaf, *counts)]
 
 
-def assert_as_portable(backend, *arguments):
-    expected = grow_three_levels(PortableBackend(np, "cpu"), *arguments)
+def assert_as_portable(backend, form, X, *arguments):
+    expected = grow_three_levels(PortableBackend(np, "cpu"), X, *arguments)
     with backend.open() as loops:
-        for result, reference in zip(grow_three_levels(loops, *arguments), expected, strict=True):
+        results = grow_three_levels(loops, form(X), *arguments)
+        for result, reference in zip(results, expected, strict=True):
             assert_array_equal(result, reference, strict=True)
 
 
-@pytest.mark.parametrize("n_channels", [1, 2, 3, 9])
-def test_any_number_of_channels_on_some_rows_and_features(backend, n_channels):
+@pytest.mark.parametrize(
+    ("form", "n_channels"),
+    [*((np.asarray, n) for n in (1, 2, 3, 9)), (csc_array, 2), (csc_array, 9)],
+)
+def test_any_number_of_channels_on_some_rows_and_features(backend, form, n_channels):
     rng = np.random.default_rng(n_channels)
     X, _ = mixed_table(333, 70)
     channels = rng.integers(-1000, 1000, (len(X), n_channels), dtype=np.int32)
     features = np.array([0, 1, 2, 5, 20, 66, 67, 69], np.int32)
-    assert_as_portable(backend, X, channels, rng.random(len(X)) < 0.7, features, alternating)
+    assert_as_portable(backend, form, X, channels, rng.random(len(X)) < 0.7, features, alternating)
 
 
-def test_sums_at_the_limit_of_a_block(backend):
+@pytest.mark.parametrize("form", [np.asarray, csc_array])
+def test_sums_at_the_limit_of_a_block(backend, form):
     n_rows = 2 * BLOCK_ROWS + 777
     X = (np.random.default_rng(0).random((n_rows, 3)) < [0.01, 0.02, 0.4]).astype(float)
     channels = np.tile(np.array([-65_535, 65_535], np.int32), (n_rows, 1))
-    assert_as_portable(backend, X, channels, None, np.arange(3, dtype=np.int32), any_feature)
+    assert_as_portable(backend, form, X, channels, None, np.arange(3, dtype=np.int32), any_feature)
 
 
 @pytest.mark.parametrize("fraction", [0.1, 0.5, 0.999])

@@ -9,20 +9,26 @@ import numpy as np
 from array_api_compat import cupy as xp
 
 from gpuboost.backend.arrays import cuda_device_of, to_host
-from gpuboost.backend.operands import Array, Formula
-from gpuboost.backend.protocol import BinEdges, Cuts, Links, Tree
+from gpuboost.backend.operands import Array, Formula, Namespace
+from gpuboost.backend.protocol import BinEdges, Cuts, Links, SparseCodes, Tree, TreeLoops
+from gpuboost.backend.sparse import SparseBins, SparseLoops
 from gpuboost_cupy import binning, histograms, mapping, quantiles, ranges, scan, walking
 from gpuboost_cupy import rows as node_rows
 from gpuboost_cupy.device import free_bytes
 from gpuboost_cupy.tables import on_this_device
 from gpuboost_cupy.workspace import Workspace
 
+MOST_SPARSE_SUMS = 2**27
+BYTES_PER_SPARSE_SUM = 128
+"""A generous allowance for the running sums, numbers and scores that come with each."""
+
 
 class CupyBackend:
     """See `Backend` for what each loop does. `n_threads` copy host tables."""
 
     def __init__(self, name: str, device_index: int, n_threads: int) -> None:
-        self.name, self.xp, self.device = name, xp, cupy.cuda.Device(device_index)
+        self.name, self.device = name, cupy.cuda.Device(device_index)
+        self.xp: Namespace = xp
         self._space = Workspace(device_index, n_threads)
 
     def __enter__(self) -> Self:
@@ -53,6 +59,9 @@ class CupyBackend:
     def encode(self, table: Array, edges: BinEdges) -> tuple[binning.Bins, np.ndarray]:
         return binning.encode(self._space, table, edges)
 
+    def sparse_bins(self, codes: SparseCodes) -> SparseBins:
+        return SparseBins.of(self, codes)
+
     def apply(self, formula: Formula, *operands: Any, out: Any = None, at: int = 0) -> Any:
         return mapping.apply(self._space, formula, operands, out, at)
 
@@ -73,6 +82,12 @@ class CupyBackend:
         self, starts: Array | int, stops: Array | int, formula: Formula, *operands: Any
     ) -> Any:
         return ranges.reduce_ranges(self._space, starts, stops, formula, operands)
+
+    def loops_for(self, bins: Any) -> TreeLoops:
+        if not isinstance(bins, SparseBins):
+            return self
+        most_sums = min(MOST_SPARSE_SUMS, self._space.free_bytes // BYTES_PER_SPARSE_SUM)
+        return SparseLoops(self, most_sums)
 
     def root(self, bins: Any, chosen: Array | None) -> node_rows.Rows:
         return node_rows.root(self._space, bins, chosen)

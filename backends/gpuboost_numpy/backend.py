@@ -9,7 +9,15 @@ from numba._dispatcher import compute_fingerprint
 
 from gpuboost.backend.arrays import to_host
 from gpuboost.backend.operands import Array, Formula, count_rows, map_operands
-from gpuboost.backend.protocol import BLOCK_ROWS, BinEdges, Cuts, Links, Tree
+from gpuboost.backend.protocol import (
+    BLOCK_ROWS,
+    BinEdges,
+    Cuts,
+    Links,
+    SparseCodes,
+    Tree,
+    TreeLoops,
+)
 from gpuboost.backend.tracer import Program, trace
 from gpuboost_numpy import histograms, maps, scan, walks
 from gpuboost_numpy.bins import Bins, encode
@@ -18,6 +26,7 @@ from gpuboost_numpy.intrinsics import Strided
 from gpuboost_numpy.quantiles import quantiles
 from gpuboost_numpy.rows import Rows, link, list_rows, partition_loop, room_for_pieces
 from gpuboost_numpy.running import LANES, STRIDE
+from gpuboost_numpy.sparse import SparseBins, SparseLoops
 from gpuboost_numpy.team import Team
 
 SORTED_CELLS = 2**18
@@ -68,6 +77,9 @@ class NumpyBackend:
 
     def encode(self, table: Array, edges: BinEdges) -> tuple[Bins, np.ndarray]:
         return encode(self._team, to_host(table), edges)
+
+    def sparse_bins(self, codes: SparseCodes) -> SparseBins:
+        return SparseBins(codes, self._team.n_threads)
 
     def apply(self, formula: Formula, *operands: Any, out: Any = None, at: int = 0) -> Any:
         program, loop = self._compiled(maps.apply_loop, formula, operands)
@@ -128,6 +140,11 @@ class NumpyBackend:
         loop(self._team.board(n_rows * length // 2), n_rows, step, ((starts, stops), operands, out))
         return out
 
+    def loops_for(self, bins: Any) -> TreeLoops:
+        if isinstance(bins, SparseBins):
+            return SparseLoops(self._team, self._buffer, self._asking, self._scoring)
+        return self
+
     def root(self, bins: Any, chosen: Array | None) -> Rows:
         order = self._buffer("order", bins.n_rows, np.int32)[: bins.n_rows]
         return Rows(order, np.array([0, list_rows(chosen, order)]), 0, None)
@@ -182,14 +199,7 @@ class NumpyBackend:
 
     def scan(self, histograms: Any, score: Formula, allowed: Formula, *operands: Any) -> Cuts:
         sums, parents, bins, features, nodes, n_channels, keep = histograms
-        key = (score, allowed, n_channels, compute_fingerprint(operands))
-        if (loop := self._known.get(key)) is None:
-            floats = (0.0,) * n_channels
-            programs = (
-                trace(score, floats, floats, 0, 0, *operands),
-                trace(allowed, 0, 0, *operands),
-            )
-            loop = self._known[key] = scan.scan_loop(*programs, n_channels)
+        loop = self._scoring(scan.scan_loop, score, allowed, n_channels, operands)
         n_slots, n_threads = len(nodes), self._team.n_threads
         if (blank := self._known.get((n_slots, n_channels))) is None:
             blank = scan.blank_cuts(n_slots, n_channels)
@@ -308,6 +318,19 @@ class NumpyBackend:
         if (loop := self._known.get(key)) is None:
             question = map_operands(lambda array, _: array.dtype.type(0), tree.question)
             loop = self._known[key] = make_loop(trace(goes_left, value, question), *more)
+        return loop
+
+    def _scoring(
+        self, make_loop: Any, score: Formula, allowed: Formula, n_channels: int, operands: Any
+    ) -> Any:
+        key = (make_loop, score, allowed, n_channels, compute_fingerprint(operands))
+        if (loop := self._known.get(key)) is None:
+            floats = (0.0,) * n_channels
+            programs = (
+                trace(score, floats, floats, 0, 0, *operands),
+                trace(allowed, 0, 0, *operands),
+            )
+            loop = self._known[key] = make_loop(*programs, n_channels)
         return loop
 
     def _buffer(self, name: Any, size: int, dtype: Any) -> np.ndarray:

@@ -29,6 +29,23 @@ def blank_cuts(n_nodes: int, n_channels: int) -> tuple[Cuts, tuple[np.ndarray, .
     return Cuts(*cut, *map(tuple, sums)), (*cut, sums.ravel())
 
 
+@helper()
+def pick_best(finds: Any, n_groups: int, n_channels: int, out: Any) -> None:
+    """Write the first best of each node's finds into the arrays of `blank_cuts`."""
+    best_score, feature, code, side, best_sums = out
+    n_slots, record_size = len(best_score), SUMS + 3 * n_channels
+    for slot in range(n_slots):
+        best = slot * n_groups * record_size
+        for find in range(best, best + n_groups * record_size, record_size):
+            best = find if finds[find + SCORE] > finds[best + SCORE] else best
+        found = finds[best + SCORE] > 0
+        best_score[slot] = from_bits(finds[best + SCORE])
+        feature[slot] = found * finds[best + FEATURE]
+        code[slot], side[slot] = found * finds[best + CODE], found * finds[best + SIDE]
+        for k in range(3 * n_channels):
+            best_sums[k * n_slots + slot] = found * finds[best + SUMS + k]
+
+
 @cache
 def scan_loop(score_program: Program, allowed_program: Program, n_channels: int) -> Any:
     score, allowed = evaluator(score_program), evaluator(allowed_program)
@@ -158,22 +175,10 @@ def scan_loop(score_program: Program, allowed_program: Program, n_channels: int)
         operands: Any,
         out: Any,
     ) -> None:
-        best_score, feature, code, side, best_sums = out
-        n_slots, slot_size = len(best_score), offsets[len(offsets) - 1] * n_channels
+        n_slots, slot_size = len(out[0]), offsets[len(offsets) - 1] * n_channels
         layout = (n_slots, first_node, features, len(features), n_groups, offsets, slot_size)
         cells = (sums.narrow, sums.wide, sums.plan, parents.narrow, parents.wide, keep, scratch)
         scan_features(board, (n_slots + n_slots % 2) * n_groups, layout + cells + (finds, operands))
-        for slot in range(n_slots):
-            best = slot * n_groups * record_size
-            for find in range(best, best + n_groups * record_size, record_size):
-                best = find if finds[find + SCORE] > finds[best + SCORE] else best
-            found = finds[best + SCORE] > 0
-            best_score[slot], feature[slot] = (
-                from_bits(finds[best + SCORE]),
-                found * finds[best + FEATURE],
-            )
-            code[slot], side[slot] = found * finds[best + CODE], found * finds[best + SIDE]
-            for k in range(3 * n_channels):
-                best_sums[k * n_slots + slot] = found * finds[best + SUMS + k]
+        pick_best(finds, n_groups, n_channels, out)
 
     return scan

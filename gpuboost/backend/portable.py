@@ -21,7 +21,8 @@ from gpuboost.backend.operands import (
     map_results,
     same_kind,
 )
-from gpuboost.backend.protocol import BinEdges, Cuts, Links, Tree
+from gpuboost.backend.protocol import BinEdges, Cuts, Links, SparseCodes, Tree, TreeLoops
+from gpuboost.backend.sparse import SparseBins, SparseLoops
 from gpuboost.backend.whole_arrays import WholeArrays
 
 WORKING_CELLS = 2**20
@@ -88,6 +89,9 @@ class PortableBackend:
         bins = _Bins(xp.stack(columns, axis=1), table.shape[0], len(columns), max(edges.n_codes))
         return bins, to_host(xp.stack(surprised))
 
+    def sparse_bins(self, codes: SparseCodes) -> SparseBins:
+        return SparseBins.of(self, codes)
+
     def apply(self, formula: Formula, *operands: Any, out: Any = None, at: int = 0) -> Any:
         xp, n_rows = self.xp, count_rows(operands)
         shape = () if n_rows is None else (n_rows,)
@@ -153,6 +157,9 @@ class PortableBackend:
             results = map_results(reduce, self._run(formula, xp.where(inside, j, 0), *by_row))
             totals = leaves(results)
         return results
+
+    def loops_for(self, bins: Any) -> TreeLoops:
+        return SparseLoops(self, WORKING_CELLS) if isinstance(bins, SparseBins) else self
 
     def root(self, bins: Any, chosen: Array | None) -> Array:
         nodes = self.xp.zeros(bins.n_rows, dtype=self.xp.int32, device=self.device)

@@ -32,6 +32,34 @@ class BinEdges(NamedTuple):
     expected: np.ndarray
     """float64 [features, CODES]: the only value that each code should stand for, or NaN for any."""
 
+    def threshold_above(self, feature: np.ndarray, code: np.ndarray) -> np.ndarray:
+        return self.thresholds[feature, code - 1]
+
+
+class SparseCodes(NamedTuple):
+    """A sparse table's codes, as host arrays: an entry for each that is not its feature's zero."""
+
+    n_rows: int
+    starts: np.ndarray
+    """int64 [features + 1]: where each feature's entries start, and where they end."""
+    rows: np.ndarray
+    """int32 [entries], rising within a feature."""
+    codes: np.ndarray
+    """uint8 [entries]."""
+    zero_codes: np.ndarray
+    """uint8 [features]: the code of every row that has no entry."""
+    offsets: np.ndarray
+    """int64 [features + 1]: each feature's range of cells, one for each code. A feature with no
+    entries can't split and has none, unless it is the first."""
+
+    def cells(self) -> np.ndarray:
+        """Each entry's cell."""
+        return np.repeat(self.offsets[:-1], np.diff(self.starts)) + self.codes
+
+    def owners(self) -> np.ndarray:
+        """Each cell's feature."""
+        return np.repeat(np.arange(len(self.zero_codes), dtype=np.int32), np.diff(self.offsets))
+
 
 class Bins(Protocol):
     """A table of codes, in whatever layout suits the back end."""
@@ -84,7 +112,55 @@ class Cuts(NamedTuple):
     total: tuple[Array, ...]
 
 
-class Backend(Protocol):
+class TreeLoops(Protocol):
+    """The loops that read bins. Dense and sparse ones of the same codes give the same results."""
+
+    def root(self, bins: Bins, chosen: Array | None) -> Rows:
+        """Start a tree with the rows whose flag is set, or all. Earlier `Rows` become invalid."""
+
+    def histogram_slots(self, bins: Bins, n_channels: int) -> int:
+        """The most nodes that one call of `histograms` may cover: at least 2."""
+
+    def histograms(
+        self,
+        bins: Bins,
+        rows: Rows,
+        channels: Array,
+        features: np.ndarray,
+        nodes: range,
+        parents: Histograms | None,
+        keep: bool,
+    ) -> Histograms:
+        """Add up `channels` for `nodes` and the `features` (host int32, rising, fixed in a tree).
+
+        If `parents` is given, it is the previous call's result, made with `keep` for the whole
+        level above and since scanned, and `nodes` is a whole level. Then only one child of each
+        pair need be added up, and the other is the difference. Older results become invalid.
+        """
+
+    def scan(
+        self, histograms: Histograms, score: Formula, allowed: Formula, *operands: Any
+    ) -> Cuts:
+        """Find each node's highest `score(xp, left, total, node, feature, *operands)`.
+
+        There are two candidates after each code from 1 up whose sums are not all zero: with the
+        missing values on the right, then on the left. Of equal scores the first wins, in the order
+        of feature, code and side. Only positive scores count; none may be NaN, and none positive
+        if a side is empty. A feature is passed over unless `allowed(xp, node, feature, *operands)`.
+        `node` and `feature` are int64, and the operands are numbers and tables. The result is valid
+        until the next scan.
+        """
+
+    def partition(
+        self, bins: Bins, rows: Rows, goes_left: Formula, tree: Tree, parent: Array, children: range
+    ) -> Rows:
+        """Hand the rows of each split node to its children. `goes_left` gets the uint8 code."""
+
+    def walk(self, bins: Bins, goes_left: Formula, tree: Tree, n_nodes: int) -> Array:
+        """The int32 leaf of every row, valid until the next `walk` or `partition`."""
+
+
+class Backend(TreeLoops, Protocol):
     """Serves one call of `fit` or `predict`, on one thread, inside a `with` block."""
 
     name: str
@@ -111,6 +187,9 @@ class Backend(Protocol):
 
     def encode(self, table: Array, edges: BinEdges) -> tuple[Bins, np.ndarray]:
         """The codes, and a host flag for each feature that held a value other than `expected`."""
+
+    def sparse_bins(self, codes: SparseCodes) -> Bins:
+        """Take over the codes of a sparse table."""
 
     # Formulas.
 
@@ -152,41 +231,8 @@ class Backend(Protocol):
 
     # Growing a tree.
 
-    def root(self, bins: Bins, chosen: Array | None) -> Rows:
-        """Start a tree with the rows whose flag is set, or all. Earlier `Rows` become invalid."""
-
-    def histogram_slots(self, bins: Bins, n_channels: int) -> int:
-        """The most nodes that one call of `histograms` may cover: at least 2."""
-
-    def histograms(
-        self,
-        bins: Bins,
-        rows: Rows,
-        channels: Array,
-        features: np.ndarray,
-        nodes: range,
-        parents: Histograms | None,
-        keep: bool,
-    ) -> Histograms:
-        """Add up `channels` for `nodes` and the `features` (host int32, rising, fixed in a tree).
-
-        If `parents` is given, it is the previous call's result, made with `keep` for the whole
-        level above and since scanned, and `nodes` is a whole level. Then only one child of each
-        pair need be added up, and the other is the difference. Older results become invalid.
-        """
-
-    def scan(
-        self, histograms: Histograms, score: Formula, allowed: Formula, *operands: Any
-    ) -> Cuts:
-        """Find each node's highest `score(xp, left, total, node, feature, *operands)`.
-
-        There are two candidates after each code from 1 up whose sums are not all zero: with the
-        missing values on the right, then on the left. Of equal scores the first wins, in the order
-        of feature, code and side. Only positive scores count; none may be NaN, and none positive
-        if a side is empty. A feature is passed over unless `allowed(xp, node, feature, *operands)`.
-        `node` and `feature` are int64, and the operands are numbers and tables. The result is valid
-        until the next scan.
-        """
+    def loops_for(self, bins: Bins) -> TreeLoops:
+        """The back end itself, unless these are sparse."""
 
     def link(
         self, links: Links, is_split: Array, level: range, at_most: int | None
@@ -197,14 +243,6 @@ class Backend(Protocol):
         would have to wait for the count makes room for `at_most` splits and leaves dead slots at
         the end. If that is None, it waits.
         """
-
-    def partition(
-        self, bins: Bins, rows: Rows, goes_left: Formula, tree: Tree, parent: Array, children: range
-    ) -> Rows:
-        """Hand the rows of each split node to its children. `goes_left` gets the uint8 code."""
-
-    def walk(self, bins: Bins, goes_left: Formula, tree: Tree, n_nodes: int) -> Array:
-        """The int32 leaf of every row, valid until the next `walk` or `partition`."""
 
     # Using a forest. `trees` holds them end to end, each numbering its nodes from 0, and `roots`
     # has their int64 positions. `goes_left` gets the table's value as float64.

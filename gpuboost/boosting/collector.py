@@ -6,7 +6,8 @@ import numpy as np
 
 from gpuboost.backend.arrays import to_host
 from gpuboost.backend.operands import leaves as arrays_of
-from gpuboost.backend.protocol import Backend, BinEdges
+from gpuboost.backend.protocol import Backend
+from gpuboost.data.binning import Edges
 from gpuboost.model.forest import Forest, Nodes
 from gpuboost.tree.grower import Grown
 from gpuboost.tree.leaves import Leaves
@@ -15,8 +16,8 @@ BATCH_NODES = 2**16
 
 
 class Collector:
-    def __init__(self, backend: Backend, edges: BinEdges) -> None:
-        self._xp, self._thresholds = backend.xp, edges.thresholds
+    def __init__(self, backend: Backend, edges: Edges) -> None:
+        self._xp, self._edges = backend.xp, edges
         self._waiting: list[tuple[Grown, Leaves]] = []
         self._n_waiting_nodes = 0
         self._batches: list[tuple[np.ndarray, Nodes]] = []
@@ -63,7 +64,7 @@ class Collector:
                 total[level] = total[left[level]] + total[left[level] + 1]
 
         number, is_split = np.cumsum(is_live), left_child > 0
-        threshold = self._thresholds[feature, last_left.astype(np.int64) - 1]
+        threshold = self._edges.threshold_above(feature, last_left.astype(np.int64))
         nodes = Nodes(
             np.where(is_split, number[left] - number[root_of], 0).astype(np.int32),
             np.where(is_split, feature, 0),

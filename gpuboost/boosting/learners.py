@@ -16,7 +16,6 @@ from gpuboost.tree.derivatives import Derivatives, whole_weight
 from gpuboost.tree.gini import accept_if_purer, children_purity
 from gpuboost.tree.grower import Criterion, Grower, Grown, Sample
 from gpuboost.tree.leaves import Leaves, leaves_by
-from gpuboost.tree.questions import goes_left
 from gpuboost.tree.split import Penalties, accept_split, children_score
 
 MAX_CLASSES = 256
@@ -45,7 +44,7 @@ class Learner:
 
     def _grow(self, channels: Array, criterion: Criterion) -> tuple[Grown, Array]:
         grown = self._grower.grow(channels, criterion, self._sample)
-        return grown, self._backend.walk(self._bins, goes_left, grown.tree, grown.n_nodes)
+        return grown, grown.find_leaves(self._backend, self._bins)
 
 
 class ClassLearner(Learner):

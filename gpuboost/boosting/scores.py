@@ -7,7 +7,6 @@ from gpuboost.model.forest import Forest
 from gpuboost.model.predictor import Predictor
 from gpuboost.tree.grower import Grown
 from gpuboost.tree.leaves import add_leaf_value
-from gpuboost.tree.questions import goes_left
 
 
 class ScoredRows:
@@ -17,7 +16,7 @@ class ScoredRows:
         self._leaf: Array = None
 
     def find_leaves(self, grown: Grown) -> Array:
-        self._leaf = self._backend.walk(self.bins, goes_left, grown.tree, grown.n_nodes)
+        self._leaf = grown.find_leaves(self._backend, self.bins)
         return self._leaf
 
     def add(self, output: int, values: Array) -> None:

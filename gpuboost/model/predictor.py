@@ -1,10 +1,14 @@
 """Sends raw rows through a forest on a back end."""
 
 from collections.abc import Iterator
+from functools import cached_property
+
+from scipy.sparse import issparse
 
 from gpuboost.backend.operands import Array, Namespace, map_operands
 from gpuboost.backend.protocol import Backend, Tree
 from gpuboost.model.forest import Forest
+from gpuboost.model.sparse_rows import SparseWalks
 
 
 def goes_left(xp: Namespace, value: Array, question: tuple[Array, Array]) -> Array:
@@ -46,7 +50,7 @@ class Predictor:
 
     def leaves(self, table: Array) -> Array:
         """int32 [rows, trees]."""
-        return self._backend.find_leaves(table, goes_left, self._trees, self._roots)
+        return self._walks(table).find_leaves(table, goes_left, self._trees, self._roots)
 
     def leaf_values(self, table: Array) -> Array:
         """float64 [rows, trees]."""
@@ -62,6 +66,13 @@ class Predictor:
         return xp.reshape(xp.concat([xp.broadcast_to(baseline, shape)], axis=None), shape)
 
     def _add(self, table: Array, roots: Array, scores: Array) -> Array:
-        return self._backend.add_leaf_values(
+        return self._walks(table).add_leaf_values(
             table, goes_left, self._trees, roots, self._values, scores
         )
+
+    def _walks(self, table: Array) -> Backend | SparseWalks:
+        return self._sparse_walks if issparse(table) else self._backend
+
+    @cached_property
+    def _sparse_walks(self) -> SparseWalks:
+        return SparseWalks(self._backend, self._forest.nodes.feature)

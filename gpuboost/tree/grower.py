@@ -45,6 +45,10 @@ class Grown(NamedTuple):
     def tree(self) -> Tree:
         return Tree(self.links.left_child, self.splits.feature, self.splits.question)
 
+    def find_leaves(self, backend: Backend, bins: Bins) -> Array:
+        """Each row's leaf, valid until the next tree is grown or walked."""
+        return backend.loops_for(bins).walk(bins, goes_left, self.tree, self.n_nodes)
+
 
 class Grower:
     def __init__(
@@ -56,6 +60,7 @@ class Grower:
         limits: Limits,
     ) -> None:
         self._backend, self._bins, self._limits = backend, bins, limits
+        self._loops = backend.loops_for(bins)
         self._max_depth, self._max_leaves = max_depth, max_leaves
         self._capacity = 2 ** (min(max_depth or UNCOUNTED_DEPTH, UNCOUNTED_DEPTH) + 1)
         self.numbers = self._count_to(self._capacity)
@@ -64,16 +69,16 @@ class Grower:
         self._turns = None if max_leaves is None else self._blank(backend.xp.int64)
 
     def grow(self, channels: Array, criterion: Criterion, sample: Sample) -> Grown:
-        backend, bins = self._backend, self._bins
-        batch_size = backend.histogram_slots(bins, channels.shape[1])
+        backend, loops, bins = self._backend, self._loops, self._bins
+        batch_size = loops.histogram_slots(bins, channels.shape[1])
         self._splits, self._links = self._blank_tree()
-        rows, levels, parents = backend.root(bins, sample.chosen_rows), [range(1)], None
+        rows, levels, parents = loops.root(bins, sample.chosen_rows), [range(1)], None
         while True:
             level, depth = levels[-1], len(levels)
             is_last = depth == self._max_depth
             limits = self._limits_at(level, depth, sample.node_draw)
             if len(level) <= batch_size:
-                found = backend.histograms(
+                found = loops.histograms(
                     bins, rows, channels, sample.features, level, parents, not is_last
                 )
                 self._find_splits(found, level, criterion, limits)
@@ -95,15 +100,13 @@ class Grower:
             grown = Grown(self._splits, self._links, levels)
             if is_last or not children:
                 return grown
-            rows = backend.partition(
-                bins, rows, goes_left, grown.tree, self._links.parent, children
-            )
+            rows = loops.partition(bins, rows, goes_left, grown.tree, self._links.parent, children)
 
     def _find_splits(
         self, histograms: Histograms, nodes: range, criterion: Criterion, limits: Any
     ) -> None:
         backend, operands = self._backend, (criterion.rules, limits)
-        best = backend.scan(histograms, criterion.score, is_allowed, *operands)
+        best = self._loops.scan(histograms, criterion.score, is_allowed, *operands)
         numbers = None if self._paths is None else self.numbers[nodes.start : nodes.stop]
         self._splits = backend.apply(
             criterion.accept, best, numbers, *operands, out=self._splits, at=nodes.start
@@ -122,7 +125,7 @@ class Grower:
         """For a level whose histograms don't fit at once, and so can't be kept to subtract from."""
         for start in range(0, len(level), batch_size):
             nodes = level[start : start + batch_size]
-            found = self._backend.histograms(
+            found = self._loops.histograms(
                 self._bins, rows, channels, sample.features, nodes, None, False
             )
             self._find_splits(found, nodes, criterion, limits)
