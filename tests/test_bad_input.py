@@ -1,7 +1,11 @@
 """Bad input raises before any work, and names the cause."""
 
+import datetime as dt
+
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 from sklearn.exceptions import NotFittedError
@@ -35,6 +39,22 @@ def no_work(monkeypatch):
         ({"X": X * 1j}, "Complex data"),
         ({"X": scipy.sparse.csr_array(X * 1j)}, "Complex data"),
         ({"X": FRAME.assign(b=with_row_7("word"))}, "column 'b' of X mixes.*row 7 is 'word'"),
+        ({"X": FRAME.assign(b=pd.Categorical(with_row_7("word")))}, "'b' of X mixes.*row 7"),
+        ({"X": pd.DataFrame({"b": ["word"] * 2000 + [3]})}, "'b' of X mixes.*row 2000 is 3"),
+        ({"X": pd.DataFrame({"b": ["word"] * 2000 + [b"x"]})}, "'b' of X holds bytes in row 2000"),
+        ({"X": [[pd.Timestamp(0)], [pd.Timestamp(0, tz="UTC")]]}, "mixes.*row 1.*time zone"),
+        ({"X": [["word"], [[1, 2]]]}, "column 0 of X holds list in row 1"),
+        ({"X": [[1, 2], [3]]}, "row 1 of X has 1 values, but row 0 has 2"),
+        ({"X": [[10**400]]}, "column 0 of X has a value out of range"),
+        ({"X": [[dt.time(tzinfo=dt.UTC)]]}, "column 0 of X holds times of day with a time zone"),
+        ({"X": np.ones((300, 1), "m8[M]")}, "column 0 of X holds months or years"),
+        ({"X": FRAME.assign(b=1j)}, "column 'b' of X holds complex"),
+        ({"X": pl.DataFrame({"b": [[1]]})}, "column 'b' of X holds List"),
+        ({"X": pa.table({"b": [b"x"]})}, "column 'b' of X holds binary"),
+        ({"X": pl.LazyFrame({"b": Y})}, "X is a lazy frame.*collect"),
+        ({"X": scipy.sparse.csr_array(([1.0], [5], [0, 1]), (1, 2))}, "X is not a valid sparse"),
+        ({"X_val": FRAME.assign(b="word"), "y_val": Y}, "column 'b' of X_val is.*'text'"),
+        ({"X": pa.table([Y, Y], ["a", "a"])}, "more than one column named 'a'"),
         ({"X": FRAME[["a", "b", "a"]]}, "more than one column named 'a'"),
         ({"X": np.broadcast_to(0.0, (2**31, 1))}, "the limit is"),
         ({"y": Y[:9]}, r"y must have one value for each of the 300 rows.*\(9,\)"),
@@ -130,6 +150,12 @@ VALIDATED = {"X_val": X, "y_val": Y}
         ({"offset_column": 0}, {"offset": OFFSET}, "either offset or offset_column"),
         ({"offset_column": "b"}, {"X": FRAME}, "offset_column 'b' of X must be finite"),
         ({"offset_column": 0, "monotone_constraints": {0: 1}}, {}, "not a feature"),
+        ({"offset_column": 0, "categorical_features": [0]}, {}, "offset_column 0 .*'category'"),
+        ({"offset_column": "b"}, {"X": FRAME.assign(b=pd.Timestamp(0))}, "'b' .*'datetime'"),
+        ({"monotone_constraints": [0, 1, 0]}, {"X": FRAME.assign(b="x")}, "categorical column 'b'"),
+        ({"categorical_features": "a"}, {"X": FRAME}, "categorical_features must be"),
+        ({"categorical_features": ["z"]}, {"X": FRAME}, "categorical_features names the column"),
+        ({"categorical_features": [True]}, {}, "a mask of 1 columns, but X has 3"),
         ({"monotone_constraints": {"z": 1}}, {"X": FRAME}, "column 'z', but X has 'a', 'b', 'c'"),
         ({"monotone_constraints": {"a": 1}}, {}, "column 'a', but X has 3 columns"),
         ({"monotone_constraints": {"a": 1, 0: -1}}, {"X": FRAME}, "a column twice"),

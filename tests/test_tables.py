@@ -24,6 +24,7 @@ from gpuboost import (
     GradientBoostingRegressor,
 )
 from gpuboost.backend.arrays import place_of, to_host
+from gpuboost.data import frames
 from gpuboost.data.dataset import Arguments, read_rows
 from gpuboost.data.table import Reading, read_table
 from gpuboost.data.vectors import read_numbers
@@ -134,10 +135,13 @@ SHUFFLED = ["青", "a\0y", "unused", "", "b", "a\0x"]
         pa.array(SHUFFLED + WORDS).dictionary_encode()[6:],
         pa.array(WORDS, pa.string_view()).dictionary_encode(),
         pa.DictionaryArray.from_arrays(pa.array(range(7), pa.uint8()), WORDS),
+        pa.DictionaryArray.from_arrays(pa.array(range(7), pa.uint64()), WORDS),
         pa.chunked_array([pa.array(w).dictionary_encode() for w in (WORDS[:3], WORDS[3:])]),
     ],
 )
-def test_levels_come_in_order_of_first_appearance(column):
+@pytest.mark.parametrize("few_rows", [0, frames.FEW_ROWS])
+def test_levels_come_in_order_of_first_appearance(column, few_rows, monkeypatch):
+    monkeypatch.setattr(frames, "FEW_ROWS", few_rows)
     indices, schema = learn(column)
     assert_array_equal(indices, [0, NAN, 1, 2, 0, 3, 4])
     assert schema.levels[0].tolist() == ["b", "", "a\0x", "a\0y", "青"]
@@ -181,6 +185,19 @@ def test_ids_stay_exact(column):
     assert_array_equal(indices, [0, 1, NAN, 2, 3, 4])
     assert schema.levels[0].dtype == np.int64
     assert schema.levels[0].tolist() == [each for each in IDS if each]
+
+
+def test_ids_beyond_int64_stay_exact_or_are_refused():
+    for convert in (list, pl.Series, pa.array):
+        _, schema = learn(convert([Decimal(2**63), Decimal(2**63 + 1)]), categorical_features=[0])
+        assert schema.levels[0].tolist() == [2**63, 2**63 + 1]
+        with pytest.raises(ValueError, match=f"has the level {2**70 + 1}"):
+            learn(convert([Decimal(2**70), Decimal(2**70 + 1)]), categorical_features=[0])
+
+
+def test_equal_numbers_of_any_type_are_one_level():
+    indices, _ = learn([1, True, 1.0, Decimal("0.1"), 0.1], categorical_features=[0])
+    assert_array_equal(indices, [0, 0, 0, 1, 1])
 
 
 def test_levels_are_matched_by_value():
@@ -320,7 +337,7 @@ def test_a_column_must_keep_its_kind():
     [
         [None],
         np.array([NAN]),
-        np.array(["NaT"], "M8"),
+        np.array(["NaT"], "M8[s]"),
         *(pd.Series([None], dtype=d) for d in (float, "Int8", "string", "category", "M8[s, UTC]")),
         pl.Series([None]),
         pl.Series([NAN]),
@@ -382,10 +399,26 @@ def test_numbers_that_numpy_printed_are_numbers_again():
     assert schema.kinds == ("number", "category", "category", "number", "category")
     assert schema.levels[2].tolist() == [7, 2**62 + 1]
 
+    assert learn(np.array(["Nan", "True", "Bob"]))[1].levels[0].tolist() == ["Nan", "True", "Bob"]
     with pytest.raises(ValueError, match=r"column 0 of X mixes.*row 2 is 'n/a'"):
         learn(np.array([1.5, 2.5, "n/a"]))
     _, schema = learn(np.array(["12", "12b"]), categorical_features=[0])
     assert_array_equal(read_with(schema, np.array(["12"])), [0])
+
+
+def test_frames_of_numbers_keep_their_values_and_their_ids():
+    columns = {"id": [2**60 + 1, 2**60], "n": np.int32([2**24 + 1, 0]), "x": np.float32([0.5, NAN])}
+    for convert in (pd.DataFrame, pl.DataFrame, pa.table):
+        table, _ = read_table(convert(columns), "X", Reading(categorical_features=["id"]))
+        assert_array_equal(table, [[0, 2**24 + 1, 0.5], [1, 0, NAN]])
+
+
+def test_a_wide_frame_is_read_as_its_parts_are():
+    part = FRAME.assign(id=np.arange(300) + 2**60, small=np.float32(0.1))
+    wide = pd.concat([part.add_suffix(str(copy)) for copy in range(9)], axis=1)
+    table, _ = read_table(wide, "X", Reading(categorical_features=range(6, 72, 8)))
+    expected, _ = read_table(part, "X", Reading(categorical_features=[6]))
+    assert_array_equal(table, np.tile(expected, 9))
 
 
 def test_floats_are_not_copied_and_nothing_is_rounded():
@@ -562,6 +595,6 @@ def test_polars_and_arrow_are_optional():
         script = (
             f"import sys; sys.modules['{absent}'] = None; import {library} as library;"
             "from gpuboost.data.table import read_table;"
-            "print(read_table(library.DataFrame({'a': ['x', None, 'y']}))[0].ravel().tolist())"
+            "print(read_table(library.DataFrame({'a': ['x', None, 'y'] * 999}))[0][:3, 0].tolist())"
         )
         assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"[0.0, nan, 1.0]"

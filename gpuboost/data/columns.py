@@ -5,8 +5,11 @@ A message raised while reading a column goes on from "column 'name' of X".
 
 import datetime as dt
 import re
+from collections import defaultdict
 from contextlib import suppress
 from decimal import Decimal
+from itertools import count
+from math import isfinite
 from numbers import Integral, Real
 from typing import Any, NamedTuple, NoReturn
 
@@ -103,12 +106,15 @@ def as_categories(column: Column) -> Categories:
     if isinstance(column, Categories):
         return column
     kind, values, missing = column
-    values = values.astype(values.dtype.newbyteorder("="), copy=False)
+    is_float = values.dtype.kind == "f"
+    values = values.astype(np.float64 if is_float else values.dtype.newbyteorder("="), copy=False)
     if missing is None:
         codes, distinct = pd.factorize(values)
     else:
         codes = np.full(len(values), -1)
         codes[~missing], distinct = pd.factorize(values[~missing])
+    if values.dtype == object:  # two of which may become one number
+        return decoded(Values(kind, plain_numbers(distinct)), codes)
     return Categories(kind, plain_numbers(distinct), codes)
 
 
@@ -134,7 +140,6 @@ def plain_numbers(numbers: np.ndarray) -> np.ndarray:
     if numbers.dtype == object:
         return _plain_objects(numbers.tolist())
     if numbers.dtype.kind == "f":
-        numbers = numbers.astype(np.float64)
         is_whole = (np.abs(numbers) < EXACT_IN_FLOAT64) & (numbers == np.floor(numbers))
         return numbers.astype(np.int64) if is_whole.all() else numbers
     is_kept = numbers.dtype == bool or int(numbers.max(initial=0)) >= 2**63
@@ -163,8 +168,9 @@ def _plain_objects(numbers: list[Any]) -> np.ndarray:
 
 
 def _read_objects(values: np.ndarray) -> Column:
-    if pd.api.types.infer_dtype(values, skipna=True) == "string":
-        return _read_text(values)
+    first = next((value for value in values if pd.isna(value) is not True), None)
+    if isinstance(first, str | pd.Interval) and (text := _read_text(values)) is not None:
+        return text
     missing = pd.isna(values)
     present = values[~missing]
     kinds = {each: _kind_of(each) for each in set(map(type, present))}
@@ -178,9 +184,6 @@ def _read_objects(values: np.ndarray) -> Column:
     kind = next(filter(None, kinds.values()))
     if kind == Kind.NUMBER:
         return Values(kind, np.where(missing, 0, values), missing)
-    if kind == Kind.TEXT:
-        codes, distinct = pd.factorize(values)
-        return decoded(_read_text(np.array([*map(str, distinct)], object)), codes)
 
     is_zoned = [getattr(value, "tzinfo", None) is not None for value in present]
     if kind == Kind.DURATION:
@@ -206,11 +209,26 @@ def _read_objects(values: np.ndarray) -> Column:
     return Values(kind, result)
 
 
-def _read_text(values: np.ndarray) -> Categories:
-    # With a None among them, pandas hashes the strings whole, and not as far as their first NUL.
-    codes, distinct = pd.factorize(np.append(values, np.array(None)))
-    # Subclasses, such as NumPy's strings and enums, become plain text.
-    return Categories(Kind.TEXT, np.array([*map(str.__str__, distinct)], object), codes[:-1])
+def _read_text(values: np.ndarray) -> Categories | None:
+    """None unless all are strings or missing. Only the distinct ones are looked at."""
+    # A dict is quicker than pandas' tables, some of which also end a string at its first NUL.
+    seen: dict[Any, int] = defaultdict(count().__next__)
+    try:
+        codes = np.fromiter(map(seen.__getitem__, values), np.intp, len(values))
+    except TypeError:
+        return None
+    entries = np.fromiter(seen, object, len(seen))
+    is_level = ~pd.isna(entries)
+    levels, types = entries[is_level], set(map(type, entries[is_level]))
+    if types != {str}:
+        if not all(issubclass(each, str | pd.Interval) for each in types):
+            return None
+        plain = np.full(len(entries), None)
+        plain[is_level] = [str.__str__(v) if isinstance(v, str) else str(v) for v in levels]
+        return decoded(_read_objects(plain), codes)
+    if not is_level.all():
+        codes = np.where(is_level, is_level.cumsum() - 1, -1).take(codes)
+    return Categories(Kind.TEXT, levels, codes)
 
 
 def _kind_of(type_: type) -> Kind | None:
@@ -231,8 +249,9 @@ def with_numbers_restored(text: Categories, may_stay_text: bool) -> Column:
     """For an array of strings, in which NumPy prints any numbers that stand beside words."""
     words = np.where(text.levels == "nan", None, text.levels)  # type: ignore[call-overload]
     values = np.array([word and _number_or_word(word) for word in words], object)
-    is_word = [isinstance(value, str) for value in values if value is not None]
-    if all(is_word) or (any(is_word) and may_stay_text):
+    # "True" and "Infinity" are words where they stand among words.
+    has_digits = any(type(v) is int or (type(v) is float and isfinite(v)) for v in values)
+    if any(isinstance(value, str) for value in values) and (may_stay_text or not has_digits):
         return decoded(_read_objects(words), text.codes)
     return _read_objects(np.append(values, np.array(None))[text.codes])
 

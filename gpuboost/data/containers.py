@@ -1,7 +1,8 @@
 """Opens whatever holds the features, without yet reading its columns."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from gpuboost.backend.protocol import MAX_ROWS
 from gpuboost.data.columns import Column, read_numpy
 from gpuboost.data.frames import read_arrow, read_pandas, read_polars
 from gpuboost.data.schema import Names, listed
+
+SHORT_ROWS, WIDE_COLUMNS = 2**12, 2**5
 
 
 class Container(NamedTuple):
@@ -78,9 +81,9 @@ def _as_frame(X: Any, argument: str) -> Any:
 
 
 def _open_pandas(frame: pd.DataFrame, names: Names) -> Container:
-    columns = cache(lambda: [series for _, series in frame.items()])
+    columns = cache(lambda: _pandas_columns(frame))
     dtypes, matrix = set(frame.dtypes.tolist()), None
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+    if all(map(_is_plain, dtypes)):
         matrix = frame.to_numpy(common_float(dtypes))
     elif all(isinstance(d, pd.SparseDtype) and d.kind in "biuf" for d in dtypes) and all(
         pd.notna(dtype.fill_value) and dtype.fill_value == 0 for dtype in dtypes
@@ -96,9 +99,33 @@ def _open_pandas(frame: pd.DataFrame, names: Names) -> Container:
     return Container(frame.shape, names, lambda position: read_pandas(columns()[position]), matrix)
 
 
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+def _pandas_columns(frame: pd.DataFrame) -> list[Any]:
+    """Series, but arrays for the numbers of a short, wide frame, as they are quicker to make."""
+    if len(frame) > SHORT_ROWS or frame.shape[1] < WIDE_COLUMNS:
+        return [series for _, series in frame.items()]
+    groups = defaultdict(list)
+    for position, dtype in enumerate(frame.dtypes.tolist()):
+        groups[dtype.str if _is_plain(dtype) else None].append(position)
+    columns: dict[int, Any] = {}
+    for dtype, positions in groups.items():
+        part = frame.iloc[:, positions]
+        own = part.to_numpy().T if dtype else [series for _, series in part.items()]
+        columns.update(zip(positions, own, strict=True))
+    return [columns[position] for position in range(len(columns))]
+
+
 def _open_polars(frame: Any, names: Names) -> Container:
-    columns = frame.get_columns()
-    return Container(frame.shape, names, lambda position: read_polars(columns[position]))
+    import polars as pl
+
+    columns, matrix = cache(frame.get_columns), None
+    if set(map(type, frame.dtypes)) <= {pl.Float32, pl.Float64, pl.Int32, pl.Int64}:
+        matrix = frame.to_numpy()
+        matrix = matrix.astype(float_for(np, matrix.dtype), copy=False)
+    return Container(frame.shape, names, lambda position: read_polars(columns()[position]), matrix)
 
 
 def _open_rows(rows: list[Any] | tuple[Any, ...], argument: str) -> Container:
@@ -127,7 +154,8 @@ def _open_array(X: Array, argument: str) -> Container:
 
     if xp is np and X.dtype.kind not in "biufc":
         if type(X) is np.ndarray and X.dtype == object and _are_plain_numbers(X):
-            return Container(X.shape, None, column, X.astype(np.float64))
+            with suppress(OverflowError):  # which is raised again by column
+                return Container(X.shape, None, column, X.astype(np.float64))
         return Container(X.shape, None, column, is_printed=X.dtype.kind in "UT")
     _check_real(xp, X.dtype, argument)
     is_float = X.dtype in (xp.float32, xp.float64)

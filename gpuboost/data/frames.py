@@ -1,12 +1,15 @@
 """Reads a column of pandas, Arrow or Polars. Text is hashed once, by the library that holds it."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from narwhals.dependencies import get_pyarrow
 
 from gpuboost.data.columns import (
+    EXACT_IN_FLOAT64,
     Categories,
     Column,
     Values,
@@ -19,11 +22,15 @@ from gpuboost.data.columns import (
 )
 from gpuboost.data.schema import Kind
 
+FEW_ROWS = 1000
+"""Up to here, Python hashes strings in less time than Polars or Arrow take to start."""
 
-def read_pandas(series: pd.Series | pd.Index) -> Column:
+
+def read_pandas(series: Any) -> Column:
+    """Of a series, an index or a NumPy array."""
     dtype = series.dtype
     if isinstance(dtype, np.dtype):
-        return read_numpy(np.asarray(series.values))
+        return _read_pandas_numpy(np.asarray(getattr(series, "values", series)))
     array = series.array
     if isinstance(array, pd.arrays.ArrowExtensionArray):
         return read_arrow(array.__arrow_array__())
@@ -37,7 +44,19 @@ def read_pandas(series: pd.Series | pd.Index) -> Column:
         return read_numpy(array.to_timestamp().to_numpy())
     if hasattr(dtype, "numpy_dtype") and dtype.kind in "biuf":
         return Values(Kind.NUMBER, array.to_numpy(dtype.numpy_dtype, na_value=0), array.isna())
-    return read_numpy(np.asarray(array, None if isinstance(dtype, pd.SparseDtype) else object))
+    return _read_pandas_numpy(
+        np.asarray(array, None if isinstance(dtype, pd.SparseDtype) else object)
+    )
+
+
+def _read_pandas_numpy(values: np.ndarray) -> Column:
+    if len(values) > FEW_ROWS and type(values[0]) is str and (pa := get_pyarrow()):
+        # Arrow hashes faster than Python, and lets other threads run meanwhile.
+        with suppress(pa.ArrowException, UnicodeError):
+            text = pa.table([pa.array(values, from_pandas=True)], ["text"]).column(0)
+            if pa.types.is_string(text.type):
+                return read_arrow(text)
+    return read_numpy(values)
 
 
 def read_arrow(array: Any) -> Column:
@@ -72,8 +91,8 @@ def read_arrow(array: Any) -> Column:
     if types.is_decimal(dtype):
         with suppress(pa.ArrowInvalid):
             return read_arrow(array.cast(pa.int64()))
-        # The direct cast does not always give the nearest float.
-        return read_arrow(array.cast(pa.large_string()).cast(pa.float64()))
+        floats = array.cast(pa.large_string()).cast(pa.float64())
+        return _decimals(floats.to_numpy(), array.to_pylist)
     if types.is_time(dtype):
         ticks = array.cast(pa.time64("ns")).cast(pa.int64()).cast(pa.duration("ns"))
         return Values(Kind.TIME, seconds(ticks.to_numpy()))
@@ -90,6 +109,12 @@ def _arrow_codes(indices: Any) -> np.ndarray:
     return (indices.cast("int64").fill_null(-1) if indices.null_count else indices).to_numpy()
 
 
+def _decimals(floats: np.ndarray, exact: Callable[[], list[Any]]) -> Column:
+    """`floats` must come by way of text, since a direct cast does not always give the nearest."""
+    may_round_ids = (np.abs(floats) >= EXACT_IN_FLOAT64).any()
+    return read_numpy(np.array(exact(), object) if may_round_ids else floats)
+
+
 def read_polars(series: Any) -> Column:
     import polars as pl
 
@@ -99,15 +124,18 @@ def read_polars(series: Any) -> Column:
     if dtype.is_float():
         return Values(Kind.NUMBER, series.to_numpy())
     if dtype.is_decimal() or str(dtype).endswith("Int128"):
-        # The direct cast does not always give the nearest float.
         text = series.cast(pl.String)
         whole = text.str.replace(r"\.0+$", "").cast(pl.Int64, strict=False)
-        return read_polars(whole if whole.null_count() == n_missing else text.cast(pl.Float64))
+        if whole.null_count() == n_missing:
+            return read_polars(whole)
+        return _decimals(text.cast(pl.Float64).to_numpy(), series.to_list)
     if dtype.is_integer() or dtype == pl.Boolean:
         if not n_missing:
             return Values(Kind.NUMBER, series.to_numpy())
         filled = series.fill_null(strategy="zero")
         return Values(Kind.NUMBER, filled.to_numpy(), series.is_null().to_numpy())
+    if len(series) <= FEW_ROWS and isinstance(dtype, pl.String | pl.Categorical | pl.Enum):
+        return read_numpy(np.array(series.to_list(), object))
     if dtype == pl.String:
         # Categories of its own, since the shared ones would keep these strings for good.
         return read_polars(series.cast(pl.Categorical(pl.Categories.random())))

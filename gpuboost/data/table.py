@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
+from pandas.errors import OutOfBoundsDatetime, OutOfBoundsTimedelta
 from scipy import sparse
 
 from gpuboost.backend.arrays import move, place_of, to_host
@@ -25,6 +26,7 @@ from gpuboost.data.schema import Kind, Schema
 
 MIN_ROWS_FOR_THREADS = 2**15
 BLOCK_CELLS = 2**20
+TOO_LARGE = (OverflowError, OutOfBoundsDatetime, OutOfBoundsTimedelta)
 
 
 class Reading(NamedTuple):
@@ -75,9 +77,12 @@ def read_table(X: Any, argument: str = "X", reading: Reading = FIRST_FIT) -> tup
         try:
             feature = _read_feature(container, position, position in listed, schema, reading)
         except (TypeError, ValueError, OverflowError) as error:
+            problem = (
+                f"has a value out of range: {error}" if isinstance(error, TOO_LARGE) else error
+            )
             name = position if container.names is None else container.names[position]
             kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"column {name!r} of {argument} {error}") from None
+            raise kind(f"column {name!r} of {argument} {problem}") from None
         if is_sparse:  # at once, so that no more than one dense column is ever held
             values = sparse.csc_array(feature.column.values[:, None])
             return feature._replace(column=feature.column._replace(values=values))
