@@ -590,6 +590,24 @@ def test_sparse_with_categories_weights_and_an_offset(convert):
     assert_array_equal(given.X.toarray(), DENSE)
 
 
+@pytest.mark.parametrize("categorical", [None, [0]])
+@pytest.mark.parametrize(
+    "convert",
+    [
+        sparse.csr_array,
+        sparse.coo_matrix,
+        lambda X: pd.DataFrame(X).astype(pd.SparseDtype(float, 0)),
+    ],
+)
+def test_sparse_gives_the_same_model_as_dense(convert, categorical):
+    X, weight = np.c_[CODED, CODED[:, 1] > 1], np.arange(300) % 3
+    settings = {"categorical_features": categorical, "offset_column": 2}
+    expected = regressor(**settings).fit(X, GRADES, weight)
+    model = regressor(**settings).fit(convert(X), GRADES, weight, X_val=convert(X), y_val=GRADES)
+    assert model.forest_ == expected.forest_
+    assert_array_equal(model.predict(convert(X)), expected.predict(X))
+
+
 def test_polars_and_arrow_are_optional():
     for absent, library in (("pyarrow", "polars"), ("polars", "pandas")):
         script = (
