@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csc_array
 
 from gpuboost import GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.data.binning import SAMPLE_ROWS, bin_table
@@ -71,6 +72,19 @@ def test_one_very_heavy_row_leaves_the_bins_to_the_others(backend):
     assert (
         len(thresholds_of(backend.open(), np.random.default_rng(0).normal(size=4000), weight)) > 250
     )
+
+
+@pytest.mark.parametrize("form", [np.asarray, csc_array])
+def test_rows_of_no_weight_have_no_say_in_quantiles(backend, form):
+    X = np.random.default_rng(0).normal(size=(600, 3))
+    weight = 1.0 * (np.arange(600) < 400)
+    X[400:] += 50
+    X[:400, 0] = X[:400, 2] = np.nan
+    with backend.open() as loops:
+        _, edges = bin_table(loops, form(X), loops.asarray(weight), 10, 0)
+    codes, expected = np.arange(1, 11), thresholds_of(backend.open(), X[:400, 1], max_bins=10)
+    assert_array_equal(edges.threshold_above(np.full(10, 1), codes), [*expected, np.inf])
+    assert_array_equal(edges.threshold_above(np.array([0, 2]), codes[:1]), np.inf)
 
 
 def test_epoch_seconds_one_apart(backend):

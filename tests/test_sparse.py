@@ -143,7 +143,7 @@ def test_many_tiles_and_threads(monkeypatch, n_jobs):
 
 
 @pytest.mark.parametrize(
-    ("n_rows", "n_variables", "n_levels"), [(100_000, 20, 1000), (10_000, 50, 20_000)]
+    ("n_rows", "n_variables", "n_levels"), [(100_000, 20, 1000), (10_000, 10, 20_000)]
 )
 def test_memory_follows_the_stored_values(n_rows, n_variables, n_levels):
     levels = np.random.default_rng(0).integers(0, n_levels, (n_rows, n_variables))

@@ -16,9 +16,9 @@ from gpuboost_numpy.sparse_rows import Jobs, columns_of, partition_loop, walk_lo
 from gpuboost_numpy.sparse_scan import scan_loop
 from gpuboost_numpy.team import Team
 
-TILE_CELLS = 2**14
+TILE_CELLS = 2**15
 """Their sums should about fit the L2 cache."""
-ENTRIES_PER_VISIT = 4
+ENTRIES_PER_VISIT = 8
 """A row is visited once for each tile, which pays only if it has a few entries there."""
 CELL_COST = 4
 """In entries. Tiles are of equal cost."""

@@ -17,6 +17,7 @@ from gpuboost_numpy.team import in_parts
 ONE_ENTRY = 2**32
 CELL_MASK = ONE_ENTRY - 1
 ROWS_AHEAD = 8
+RECORDS_AHEAD = 64
 
 
 class Tiles(NamedTuple):
@@ -117,6 +118,8 @@ def lists_loop(n_channels: int) -> Any:
                 bounds[sibling] = end = added + min(n_entries * width, stop - start) + width
                 for at in range(start, stop, width):
                     cell = above[at] & CELL_MASK
+                    prefetch(above, at + RECORDS_AHEAD * width)
+                    prefetch(records, end + RECORDS_AHEAD * width)
                     whole = load_cell(above, at, width)
                     part = load_cell(sums, base + cell * width, width)
                     for k in range(width):

@@ -8,10 +8,10 @@ import numpy as np
 from gpuboost.backend.tracer import Program
 from gpuboost_numpy.compiler import helper, loop
 from gpuboost_numpy.formulas import evaluator
-from gpuboost_numpy.intrinsics import bits_of, load_cell, local_array
+from gpuboost_numpy.intrinsics import bits_of, load_cell, local_array, prefetch
 from gpuboost_numpy.running import STRIDE, running_sums
 from gpuboost_numpy.scan import CODE, FEATURE, SCORE, SIDE, SUMS, find_size, pick_best
-from gpuboost_numpy.sparse_lists import CELL_MASK, Lists
+from gpuboost_numpy.sparse_lists import CELL_MASK, RECORDS_AHEAD, Lists
 from gpuboost_numpy.team import in_parts
 
 
@@ -24,12 +24,12 @@ def scan_loop(score_program: Program, allowed_program: Program, n_channels: int)
     zeros = (0,) * n_channels
 
     @helper(n_channels)
-    def run_on(left: Any, cell: Any, lefts: Any, count: int) -> bool:
-        """Add a cell's sums to `left`, note that as candidate `count`, and say if it is one."""
+    def run_on(left: Any, sums: Any, at: int, lefts: Any, count: int) -> bool:
+        """Add `sums[at:]` to `left`, note that as candidate `count`, and say if it is one."""
         bits = 0
         for channel in range(n_channels):
-            bits |= cell[channel]
-            left[channel] += cell[channel]
+            bits |= sums[at + channel]
+            left[channel] += sums[at + channel]
             lefts[channel * STRIDE + count] = left[channel]
         return bits != 0
 
@@ -75,6 +75,7 @@ def scan_loop(score_program: Program, allowed_program: Program, n_channels: int)
                 while end < stop and records[end] & CELL_MASK < next_first:
                     for channel in range(n_channels):
                         rest[channel] -= records[end + 1 + channel]
+                    prefetch(records, end + RECORDS_AHEAD * width)
                     end += width
                 if not allowed((node, feature, operands), 0)[0]:
                     at = end
@@ -87,13 +88,13 @@ def scan_loop(score_program: Program, allowed_program: Program, n_channels: int)
                 k, before = at + width * has_missing, count
                 while k < end and records[k] & CELL_MASK < zero:
                     tags[count], heads[count] = 2 * (records[k] & CELL_MASK) + side, at
-                    count += run_on(left, load_cell(records, k + 1, n_channels), lefts, count)
+                    count += run_on(left, records, k + 1, lefts, count)
                     k += width
                 tags[count], heads[count] = 2 * zero + side, at
-                count += run_on(left, load_cell(rest, 0, n_channels), lefts, count)
+                count += run_on(left, rest, 0, lefts, count)
                 while k < end:
                     tags[count], heads[count] = 2 * (records[k] & CELL_MASK) + side, at
-                    count += run_on(left, load_cell(records, k + 1, n_channels), lefts, count)
+                    count += run_on(left, records, k + 1, lefts, count)
                     k += width
                 if has_missing and side == 0:
                     side = 1
