@@ -176,7 +176,12 @@ def test_each_parameter_changes_the_model():
     for name, value in CHANGES.items():
         changed = GradientBoostingClassifier(**usual | {name: value}).fit(table, Y > 0)
         assert changed.forest_ != reference.forest_, name
-    tested_elsewhere = {"categorical_features", "warm_start", "early_stopping_rounds", "eval_metric"}
+    tested_elsewhere = {
+        "categorical_features",
+        "warm_start",
+        "early_stopping_rounds",
+        "eval_metric",
+    }
     assert (
         reference.get_params().keys() - CHANGES.keys()
         == {"backend", "n_jobs", "verbose"} | tested_elsewhere
