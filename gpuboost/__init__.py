@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gpuboost.estimators.classifier import GradientBoostingClassifier
     from gpuboost.estimators.ranker import GradientBoostingRanker
     from gpuboost.estimators.regressor import GradientBoostingRegressor
+    from gpuboost.estimators.storage import load
     from gpuboost.losses.metrics import Metric
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "Metric",
     "Progress",
     "available_backends",
+    "load",
     "use_backend",
 ]
 
@@ -34,6 +36,7 @@ _MODULES = {
     "Metric": "losses.metrics",
     "Progress": "boosting.monitor",
     "available_backends": "backend.selector",
+    "load": "estimators.storage",
     "use_backend": "backend.selector",
 }
 

@@ -19,6 +19,7 @@ from gpuboost.data.table import Reading, read_table
 from gpuboost.data.vectors import read_numbers
 from gpuboost.estimators.offsets import check_offset_width, offset_from_column
 from gpuboost.estimators.parameters import RULES, check_parameters, count_threads
+from gpuboost.estimators.storage import StorageMixin
 from gpuboost.losses.links import Link
 from gpuboost.model.forest import Forest
 from gpuboost.model.predictor import Predictor
@@ -27,7 +28,7 @@ Finish = Callable[[Backend, list[Array], int], Array]
 """Turns the scores after so many rounds, one array for each output, into what a method returns."""
 
 
-class ForestEstimator(BaseEstimator):
+class ForestEstimator(StorageMixin, BaseEstimator):
     categorical_features: Any
     backend: str
     n_jobs: int | None
