@@ -96,6 +96,11 @@ def open_backend(name: str, table: Array, n_threads: int, cell_visits: int) -> B
     return _gpu_package().CupyBackend(name, index, n_threads)
 
 
+def tree_shap() -> type:
+    """The class that computes SHAP values: on the CPU, whichever back end trained the model."""
+    return import_module("gpuboost_numpy.shapley").TreeShap
+
+
 def _check(name: str, source: str) -> str:
     if name == "auto":
         return name

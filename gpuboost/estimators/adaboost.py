@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.backend.arrays import made_current, move, on_its_arguments_gpu, place_of
 from gpuboost.backend.fixed_point import to_whole_weights
@@ -131,17 +130,6 @@ class AdaBoost(ForestEstimator, metaclass=ABCMeta):
                     position = xp.clip(xp.cumulative_sum(xp.astype(is_kept, xp.int64)) - 1, min=0)
                     shown = xp.where(is_kept, xp.take(shown, position), 0.0)
             yield shown
-
-    @property
-    def feature_importances_(self) -> np.ndarray:
-        """Each feature's share of each tree's gain, averaged over the trees by their votes."""
-        check_is_fitted(self)
-        forest, nodes = self.forest_, self.forest_.nodes
-        gains = np.add.reduceat(nodes.gain, forest.roots)
-        factors = self.estimator_weights_.repeat(forest.n_outputs) / np.where(gains > 0, gains, 1)
-        weighted = nodes.gain * factors.repeat(forest.tree_sizes)
-        shares = np.bincount(forest.split_columns, weighted, self.n_features_in_)
-        return shares / shares.sum() if shares.any() else shares
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

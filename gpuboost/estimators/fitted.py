@@ -17,6 +17,7 @@ from gpuboost.data.dataset import columns_on
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import Reading, read_table
 from gpuboost.data.vectors import read_numbers
+from gpuboost.estimators.explain import Explanations
 from gpuboost.estimators.offsets import check_offset_width, offset_from_column
 from gpuboost.estimators.parameters import RULES, check_parameters, count_threads
 from gpuboost.estimators.storage import StorageMixin
@@ -28,7 +29,7 @@ Finish = Callable[[Backend, list[Array], int], Array]
 """Turns the scores after so many rounds, one array for each output, into what a method returns."""
 
 
-class ForestEstimator(StorageMixin, BaseEstimator):
+class ForestEstimator(Explanations, StorageMixin, BaseEstimator):
     categorical_features: Any
     backend: str
     n_jobs: int | None
@@ -52,13 +53,6 @@ class ForestEstimator(StorageMixin, BaseEstimator):
                 shape = (table.shape[0], forest.n_rounds, forest.n_outputs)
                 leaves = backend.xp.reshape(leaves, shape)
             return move(leaves, *place_of(table))
-
-    @property
-    def feature_importances_(self) -> np.ndarray:
-        """Each column's share of the gain of all splits."""
-        check_is_fitted(self)
-        gain = np.bincount(self.forest_.split_columns, self.forest_.nodes.gain, self.n_features_in_)
-        return gain / gain.sum() if gain.any() else gain
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

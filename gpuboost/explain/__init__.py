@@ -1,0 +1,1 @@
+"""What a fitted model says of itself: SHAP values, its trees as text and tables, importances."""

@@ -1,0 +1,100 @@
+"""Columns, values and splits in the user's own terms."""
+
+import datetime as dt
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuboost.data.schema import Kind, Schema
+
+SHOWN_LEVELS = 5
+_EPOCH = dt.datetime(1970, 1, 1)
+
+
+def column_name(schema: Schema, position: int) -> str:
+    return f"x[{position}]" if schema.names is None else one_line(str(schema.names[position]))
+
+
+def one_line(text: str) -> str:
+    """Line breaks and terminal controls become escapes, and so can't pass for our own output."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def as_given(number: Any, kind: Kind) -> Any:
+    """Seconds as the date, time or duration that they stand for, to the microsecond."""
+    if kind not in (Kind.DATETIME, Kind.ZONED_DATETIME, Kind.TIME, Kind.DURATION):
+        return number
+    try:
+        duration = dt.timedelta(seconds=number)
+        if kind == Kind.DURATION:
+            return duration
+        moment = _EPOCH + duration
+    except OverflowError:  # NumPy's times go further than Python's
+        return number
+    if kind == Kind.TIME:
+        return moment.time()
+    return moment if kind == Kind.DATETIME else moment.replace(tzinfo=dt.UTC)
+
+
+def show(value: Any, digits: int | None = None) -> str:
+    """A value from `as_given`. A float is in the shortest form that is exact, unless rounded."""
+    if isinstance(value, str):
+        return repr(value)
+    if isinstance(value, dt.timedelta) and value.days < 0:  # Python would say "-1 day, 23:00:00"
+        return f"-({-value})"
+    if isinstance(value, dt.datetime) and value.tzinfo is None:
+        return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, float):
+        return (
+            repr(value + 0.0).removesuffix(".0") if digits is None else f"{value + 0.0:.{digits}g}"
+        )
+    return str(value)
+
+
+class Levels(Sequence[Any]):
+    """The levels on one side of a split, which are listed only while they are read.
+
+    A list at each of thousands of splits, on a column of 100,000 levels, would fill the memory.
+    """
+
+    __slots__ = ("_ordered", "_start", "_stop")
+
+    def __init__(self, ordered: list[Any], start: int, stop: int) -> None:
+        self._ordered, self._start, self._stop = ordered, start, stop
+
+    def __len__(self) -> int:
+        return self._stop - self._start
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(self._start, self._stop)[index]
+        return (
+            [self._ordered[i] for i in chosen]
+            if isinstance(index, slice)
+            else self._ordered[chosen]
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Levels | list) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return "{" + ", ".join(map(show, self)) + "}"
+
+    def shortened(self) -> str:
+        rest = [f"... {len(self) - SHOWN_LEVELS:,} more"] if len(self) > SHOWN_LEVELS else []
+        return "{" + ", ".join([*map(show, self[:SHOWN_LEVELS]), *rest]) + "}"
+
+
+class Lookup:
+    """A categorical column's levels in the order of one of its features."""
+
+    def __init__(self, levels: np.ndarray, kind: Kind, numbers: np.ndarray) -> None:
+        numbers = numbers[: len(levels)].astype(float)
+        order = np.argsort(numbers, kind="stable")[: np.count_nonzero(~np.isnan(numbers))]
+        self._numbers = numbers[order]
+        self._ordered = [as_given(level, kind) for level in levels[order].tolist()]
+
+    def other_side(self, threshold: float, missing_go_left: bool) -> Levels:
+        """The levels that don't go the way of missing values and of unseen levels."""
+        cut = int(np.searchsorted(self._numbers, threshold, "right"))
+        return Levels(self._ordered, *((cut, len(self._numbers)) if missing_go_left else (0, cut)))
