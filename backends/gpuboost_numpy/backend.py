@@ -1,6 +1,6 @@
 """The `Backend` protocol on the CPU: finds each loop's compiled form, and gives it room to work."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
@@ -18,11 +18,11 @@ from gpuboost.backend.protocol import (
     Tree,
     TreeLoops,
 )
+from gpuboost.backend.serving import HostForest, RowWalk
 from gpuboost.backend.tracer import Program, trace
-from gpuboost_numpy import histograms, maps, scan, walks
+from gpuboost_numpy import coded_forest, forests, histograms, maps, scan, single_row, walks
 from gpuboost_numpy.bins import Bins, encode
 from gpuboost_numpy.histograms import Histograms, Sums
-from gpuboost_numpy.intrinsics import Strided
 from gpuboost_numpy.quantiles import quantiles
 from gpuboost_numpy.rows import Rows, link, list_rows, partition_loop, room_for_pieces
 from gpuboost_numpy.running import LANES, STRIDE
@@ -33,17 +33,16 @@ SORTED_CELLS = 2**18
 MIN_HISTOGRAM_BYTES = 2**23
 SCANNED_CELLS = 2**13
 """About how many cells one part of a scan takes."""
-WALKS_PER_CALL = 2**25
-"""Rows times trees. Between calls, Python can notice Ctrl-C."""
 
 _NO_PARENTS = np.empty(0, np.int32)
+_KNOWN_FOR_GOOD: dict[Any, Any] = {}
 
 
 class NumpyBackend:
     name, xp, device = "numpy", np, "cpu"
 
     def __init__(self, n_threads: int) -> None:
-        self._team = Team(n_threads)
+        self.n_threads, self._team = n_threads, Team(n_threads)
         self._known: dict[Any, Any] = {}
         self._buffers: dict[Any, np.ndarray] = {}
         self._turn = False
@@ -277,47 +276,51 @@ class NumpyBackend:
     def _walk_forest(
         self, table: Array, goes_left: Formula, trees: Tree, roots: Array, values: Array, out: Array
     ) -> None:
-        table, adds_values = to_host(table), out.dtype == np.float64
-        loop = self._asking(walks.forest_loop, goes_left, 0.0, trees, adds_values)
-        n_rows, n_outputs = len(table), len(out) if adds_values else 1
-        # Copying the rows into columns pays only if there are enough of them, and enough trees.
-        n_copied = table.shape[1] * (n_rows >= 8 and table.shape[1] <= 4 * len(roots))
-        arguments = (
-            Strided.of(table),
-            n_rows,
-            *trees,
-            roots,
-            len(roots),
-            values,
-            n_outputs,
-            out.ravel(),
-            np.empty(self._team.n_threads * n_copied * walks.FOREST_PART_ROWS),
-            n_copied,
-        )
-        step = self._team.n_threads * max(
-            1, WALKS_PER_CALL // (len(roots) * walks.FOREST_PART_ROWS)
-        )
-        n_parts = -(-n_rows // walks.FOREST_PART_ROWS)
-        for first in range(0, n_parts, step):
-            # Waking the team is the dear part of a prediction, so it takes more work than in a fit.
-            board = self._team.board(n_rows * len(roots) // 4 * (n_parts > 1))
-            loop(board, min(step, n_parts - first), (first, *arguments))
+        loop = self._asking(forests.forest_loop, goes_left, 0.0, trees, out.dtype == np.float64)
+        forests.walk_forest(self._team, loop, to_host(table), trees, roots, values, out)
+
+    def pack(self, forest: HostForest) -> Any:
+        coded = coded_forest.pack(forest.trees, forest.roots, self.asarray(forest.values))
+        if coded is None:
+            arrays = map_operands(lambda array, _: self.asarray(array), forest[1:])
+            return HostForest(forest.goes_left, *arrays)
+        return self._asking(coded_forest.coded_loop, forest.goes_left, 0.0, forest.trees), coded
+
+    def add_packed_values(self, table: np.ndarray, packed: Any, scores: np.ndarray) -> None:
+        if isinstance(packed, HostForest):
+            self._walk_forest(table, *packed, scores)
+        else:
+            loop, coded = packed
+            coded_forest.add_values(self._team, loop, coded, table, scores)
+
+    def row_walk(
+        self, forest: HostForest, n_columns: int, column: np.ndarray, lookups: Sequence[np.ndarray]
+    ) -> RowWalk:
+        loop = self._asking(single_row.walk_loop, forest.goes_left, 0.0, forest.trees)
+        return single_row.row_walk(loop, forest, n_columns, column, lookups)
+
+    def row_formula(
+        self, formula: Formula, n_values: int, constant: float
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        return single_row.row_formula(formula, n_values, constant)
 
     def _compiled(self, make_loop: Any, formula: Formula, operands: Any) -> tuple[Program, Any]:
         """Each back end traces anew, so a formula whose constants have changed can't run stale."""
         key = (make_loop, formula, compute_fingerprint(operands))
-        if (known := self._known.get(key)) is None:
+        kept = _KNOWN_FOR_GOOD if hasattr(formula, "is_fixed") else self._known
+        if (known := kept.get(key)) is None:
             program = trace(formula, *operands)
-            known = self._known[key] = program, make_loop(program)
+            known = kept[key] = program, make_loop(program)
         return known
 
     def _asking(
         self, make_loop: Any, goes_left: Formula, value: Any, tree: Tree, *more: Any
     ) -> Any:
         key = (make_loop, goes_left, compute_fingerprint(tree.question), more)
-        if (loop := self._known.get(key)) is None:
+        kept = _KNOWN_FOR_GOOD if hasattr(goes_left, "is_fixed") else self._known
+        if (loop := kept.get(key)) is None:
             question = map_operands(lambda array, _: array.dtype.type(0), tree.question)
-            loop = self._known[key] = make_loop(trace(goes_left, value, question), *more)
+            loop = kept[key] = make_loop(trace(goes_left, value, question), *more)
         return loop
 
     def _scoring(

@@ -1,4 +1,4 @@
-"""The loops that send rows down trees: as codes down one tree, or as values down a forest."""
+"""The loop that sends the codes of the rows down one tree."""
 
 from functools import cache
 from typing import Any
@@ -8,13 +8,11 @@ import numpy as np
 from gpuboost.backend.tracer import Program
 from gpuboost_numpy.compiler import loop
 from gpuboost_numpy.formulas import evaluator, pick
-from gpuboost_numpy.intrinsics import Strided, keep_scalar, local_array, read
+from gpuboost_numpy.intrinsics import keep_scalar, local_array
 from gpuboost_numpy.team import in_parts
 
 PART_ROWS = 16384
 LISTED_ROWS = 1024
-FOREST_PART_ROWS = 128
-ASKED_NODES = 127
 
 
 @cache
@@ -75,80 +73,3 @@ def walk_loop(program: Program) -> Any:
         walk_rows(board, n_parts, arguments)
 
     return walk
-
-
-@cache
-def forest_loop(program: Program, adds_values: bool) -> Any:
-    """Either adds the leaves' values to flat [output, row], or notes them in flat [row, tree].
-
-    `columns` has room for each thread to copy `n_copied` columns of its rows: all, or none.
-    """
-    goes_left = evaluator(program)
-
-    @in_parts(program.digest, adds_values)
-    def walk_rows(
-        part: int,
-        thread: int,
-        first_part: int,
-        table: Strided,
-        n_rows: int,
-        left_child: Any,
-        feature: Any,
-        questions: Any,
-        roots: Any,
-        n_trees: int,
-        values: Any,
-        n_outputs: int,
-        out: Any,
-        columns: Any,
-        n_copied: int,
-    ) -> None:
-        start = (first_part + part) * FOREST_PART_ROWS
-        count, reached = (
-            min(FOREST_PART_ROWS, n_rows - start),
-            local_array(FOREST_PART_ROWS, np.int64),
-        )
-        block, padded = thread * n_copied * FOREST_PART_ROWS, -(-count // 8) * 8
-        for column in range(n_copied):
-            for i in range(padded):
-                value = read(table, start + min(i, count - 1), column)
-                columns[block + column * FOREST_PART_ROWS + i] = value
-
-        for tree in range(n_trees):
-            root, node, end, unfinished = roots[tree], 0, np.int64(1), 0
-            for i in range(padded):
-                reached[i] = 0
-            while node < end:  # as in `walk_loop`, the first splits ask every row
-                left = np.int64(left_child[root + node])
-                if n_copied and 0 < left < ASKED_NODES:
-                    column = block + feature[root + node] * FOREST_PART_ROWS
-                    question, end = pick(questions, root + node), left + 2
-                    for i in range(padded):
-                        child = (
-                            left if goes_left((columns[column + i], question), 0)[0] else left + 1
-                        )
-                        reached[i] = child if reached[i] == node else reached[i]
-                elif left:
-                    unfinished = 1
-                    break
-                node += 1
-            while unfinished:
-                unfinished = 0
-                for i in range(count):
-                    at = root + reached[i]
-                    value = read(table, start + i, feature[at])
-                    step = left_child[at] + 1 - goes_left((value, pick(questions, at)), 0)[0]
-                    reached[i] += (step - reached[i]) * (left_child[at] != 0)
-                    unfinished |= left_child[root + reached[i]]
-                    keep_scalar()
-            for i in range(count):
-                if adds_values:
-                    out[tree % n_outputs * n_rows + start + i] += values[root + reached[i]]
-                else:
-                    out[(start + i) * n_trees + tree] = reached[i]
-
-    @loop(program.digest, adds_values)
-    def walk_forest(board: np.ndarray, n_parts: int, arguments: Any) -> None:
-        walk_rows(board, n_parts, arguments)
-
-    return walk_forest

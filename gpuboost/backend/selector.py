@@ -10,12 +10,14 @@ from contextvars import ContextVar
 from importlib import import_module
 from math import prod
 from types import ModuleType
+from typing import TypeGuard
 
 from gpuboost.backend.arrays import cuda_device_of, place_of
 from gpuboost.backend.operands import Array
 from gpuboost.backend.portable import PortableBackend
 from gpuboost.backend.protocol import Backend
 from gpuboost.backend.self_check import why_refused
+from gpuboost.backend.serving import ServingBackend
 
 NAMES = ("numpy", "cupy", "portable")
 GPU_NAME = re.compile(r"cupy(?::(\d+))?")
@@ -86,7 +88,7 @@ def open_backend(name: str, table: Array, n_threads: int, cell_visits: int) -> B
         is_large = cell_visits >= GPU_LEAST_VISITS and prod(table.shape) >= GPU_LEAST_CELLS
         name = "cupy" if (is_large or index is not None) and _is_gpu_ready(index) else "numpy"
     if not (match := GPU_NAME.fullmatch(name)):
-        return import_module("gpuboost_numpy").NumpyBackend(n_threads)
+        return open_cpu(n_threads)
     if match[1] is not None:
         index = int(match[1])
     elif index is None:
@@ -99,6 +101,14 @@ def open_backend(name: str, table: Array, n_threads: int, cell_visits: int) -> B
 def tree_shap() -> type:
     """The class that computes SHAP values: on the CPU, whichever back end trained the model."""
     return import_module("gpuboost_numpy.shapley").TreeShap
+
+
+def open_cpu(n_threads: int) -> ServingBackend:
+    return import_module("gpuboost_numpy").NumpyBackend(n_threads)
+
+
+def is_cpu(backend: Backend) -> TypeGuard[ServingBackend]:
+    return backend.name == "numpy"
 
 
 def _check(name: str, source: str) -> str:

@@ -4,7 +4,7 @@ from abc import ABCMeta, abstractmethod
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
-from math import fsum
+from math import ceil, fsum
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from gpuboost.backend.arrays import made_current, move, on_its_arguments_gpu, pl
 from gpuboost.backend.fixed_point import to_whole_weights
 from gpuboost.backend.operands import Array
 from gpuboost.backend.protocol import Backend
-from gpuboost.backend.selector import open_backend, requested_backend
+from gpuboost.backend.selector import open_backend, open_cpu, requested_backend
 from gpuboost.boosting.adaboost import adaboost
 from gpuboost.boosting.learners import MAX_CLASSES, ClassLearner, NumberLearner, relative_misses
 from gpuboost.boosting.params import AdaBoostParams
@@ -32,6 +32,8 @@ from gpuboost.estimators.parameters import (
     draw_seed,
     whole,
 )
+from gpuboost.estimators.rows import Rescale
+from gpuboost.estimators.served import served
 from gpuboost.losses.base import Loss
 from gpuboost.losses.classification import log_loss_for
 from gpuboost.losses.links import Logit, Softmax
@@ -182,20 +184,30 @@ class AdaBoostClassifier(ForestClassifier, AdaBoost):
         xp, predicted = backend.xp, likeliest_class(backend, values, len(self.classes_))
         return xp.astype(predicted != data.target_of(0), xp.float64)
 
-    def _margins(self, scores: list[Array], n_rounds: int) -> list[Array]:
-        """scikit-learn's scale: a vote counts 1 for its class and -1/(K - 1) for each other."""
-        total, n_classes = fsum(self.estimator_weights_[:n_rounds]) or 1.0, len(self.classes_)
-        if n_classes <= 2:
-            return [score * (2 / total) for score in scores]
-        return [(score * (n_classes / total) - 1.0) * (1 / (n_classes - 1)) for score in scores]
+    def _scale(self, n_rounds: int) -> float:
+        return max(2, len(self.classes_)) / (fsum(self.estimator_weights_[:n_rounds]) or 1.0)
+
+    def _rescaling(self) -> tuple[Rescale, float]:
+        return partial(_log_shares, len(self.classes_)), self._scale(self.n_estimators_)
 
     def _decisions(self, backend: Backend, scores: list[Array], n_rounds: int) -> Array:
-        return raw_scores(backend, self._margins(scores, n_rounds), n_rounds)
+        margins = _margins(len(self.classes_), scores, self._scale(n_rounds))
+        return raw_scores(backend, margins, n_rounds)
 
     def _probabilities(self, backend: Backend, scores: list[Array], n_rounds: int) -> Array:
-        factor = 1 / max(1, len(self.classes_) - 1)
-        margins = [margin * factor for margin in self._margins(scores, n_rounds)]
-        return super()._probabilities(backend, margins, n_rounds)
+        shares = _log_shares(len(self.classes_), scores, self._scale(n_rounds))
+        return super()._probabilities(backend, shares, n_rounds)
+
+
+def _margins(n_classes: int, scores: list[Array], scale: Array) -> list[Array]:
+    """scikit-learn's scale: a vote counts 1 for its class and -1/(K - 1) for each other."""
+    if n_classes <= 2:
+        return [score * scale for score in scores]
+    return [(score * scale - 1.0) * (1 / (n_classes - 1)) for score in scores]
+
+
+def _log_shares(n_classes: int, scores: list[Array], scale: Array) -> list[Array]:
+    return [margin * (1 / max(1, n_classes - 1)) for margin in _margins(n_classes, scores, scale)]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -212,6 +224,16 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
     def predict(self, X: Any) -> Array:
         """The prediction for each row."""
         return self._medians(*self._prepare(X), self.n_estimators_)
+
+    def predict_row(self, row: Any) -> Any:
+        """`predict` for one row, given as a sequence or as a dict by column name."""
+        kept = served(self)
+        if kept.finish_row is None:
+            votes = self._whole_votes(open_cpu(1), self.n_estimators_)
+            kept.finish_row = partial(_median, votes, ceil(0.5 * int(votes.sum())))
+        # With an output for each tree, the scores are the leaves' values.
+        values = kept.row_walk()(kept.read_row(row), np.zeros(self.n_estimators_))
+        return kept.finish_row(values) + kept.forest.baseline[0]
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """`predict` after each round."""
@@ -232,15 +254,16 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
             backend, data.target_of(0), float(self.forest_.baseline[0]), values[0]
         )
 
+    def _whole_votes(self, backend: Backend, n_rounds: int) -> Array:
+        # A lone tree may have no vote.
+        votes = backend.asarray(self.estimator_weights_[:n_rounds] if n_rounds > 1 else np.ones(1))
+        return to_whole_weights(backend, votes, 53 - _median_rows(n_rounds).bit_length())
+
     def _medians(self, table: Array, backend: Backend, n_rounds: int) -> Array:
-        xp, step, n_rows = backend.xp, max(1, MEDIAN_CELLS // n_rounds), table.shape[0]
+        xp, step, n_rows = backend.xp, _median_rows(n_rounds), table.shape[0]
         with backend:
             predictor = Predictor(backend, self.forest_.first_rounds(n_rounds))
-            # A lone tree may have no vote.
-            votes = backend.asarray(
-                self.estimator_weights_[:n_rounds] if n_rounds > 1 else np.ones(1)
-            )
-            votes = to_whole_weights(backend, votes, 53 - step.bit_length())
+            votes = self._whole_votes(backend, n_rounds)
             medians = [xp.zeros(0, dtype=xp.float64, device=backend.device)]
             for start in range(0, n_rows, step):
                 piece = table[start : min(start + step, n_rows), :]
@@ -251,3 +274,12 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
                     backend.quantile_by(cells // n_rounds, values.shape[0], *flat, 0.5)[0]
                 )
             return move(xp.concat(medians) + float(self.forest_.baseline[0]), *place_of(table))
+
+
+def _median_rows(n_rounds: int) -> int:
+    return max(1, MEDIAN_CELLS // n_rounds)
+
+
+def _median(votes: np.ndarray, half: int, values: np.ndarray) -> float:
+    order = values.argsort()
+    return values[order[votes[order].cumsum().searchsorted(half)]]

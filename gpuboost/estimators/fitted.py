@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -11,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpuboost.backend.arrays import is_foreign, move, on_its_arguments_gpu, place_of, to_host
 from gpuboost.backend.operands import Array
 from gpuboost.backend.protocol import Backend
-from gpuboost.backend.selector import backend_for_predicting, open_backend
+from gpuboost.backend.selector import backend_for_predicting, is_cpu, open_backend
 from gpuboost.boosting.monitor import History
 from gpuboost.data.dataset import columns_on
 from gpuboost.data.schema import Schema
@@ -20,6 +21,8 @@ from gpuboost.data.vectors import read_numbers
 from gpuboost.estimators.explain import Explanations
 from gpuboost.estimators.offsets import check_offset_width, offset_from_column
 from gpuboost.estimators.parameters import RULES, check_parameters, count_threads
+from gpuboost.estimators.rows import Rescale
+from gpuboost.estimators.served import forget, served
 from gpuboost.estimators.storage import StorageMixin
 from gpuboost.losses.links import Link
 from gpuboost.model.forest import Forest
@@ -27,6 +30,8 @@ from gpuboost.model.predictor import Predictor
 
 Finish = Callable[[Backend, list[Array], int], Array]
 """Turns the scores after so many rounds, one array for each output, into what a method returns."""
+Then = Callable[[Array], Array] | None
+"""A last step, on the caller's device."""
 
 
 class ForestEstimator(Explanations, StorageMixin, BaseEstimator):
@@ -65,21 +70,30 @@ class ForestEstimator(Explanations, StorageMixin, BaseEstimator):
         return Reading(earlier, True, self.categorical_features, owner, n_threads)
 
     def _keep_model(self, forest: Forest, schema: Schema, backend: Backend) -> None:
+        forget(self)
         self.forest_, self._schema, self.backend_ = forest, schema, backend.name
         self.n_estimators_, self.n_features_in_ = forest.n_rounds, schema.n_features
         self.__dict__.pop("feature_names_in_", None)
         if schema.names is not None and all(isinstance(name, str) for name in schema.names):
             self.feature_names_in_ = np.array(schema.names, dtype=object)
 
-    def _predict(self, X: Any, offset: Any, finish: Finish) -> Array:
-        return self._predict_table(*self._prepare(X), offset, finish)
+    def _predict(self, X: Any, offset: Any, finish: Finish, then: Then = None) -> Array:
+        return self._predict_table(*self._prepare(X), offset, finish, then)
 
-    def _predict_table(self, table: Array, backend: Backend, offset: Any, finish: Finish) -> Array:
-        offset = self._read_offset(table, offset)
+    def _predict_table(
+        self, table: Array, backend: Backend, offset: Any, finish: Finish, then: Then = None
+    ) -> Array:
+        offset, forest = self._read_offset(table, offset), self.forest_
+
+        def result(scores: list[Array]) -> Array:
+            moved = move(finish(backend, scores, forest.n_rounds), *place_of(table))
+            return moved if then is None else then(moved)
+
         with backend:
-            features = self.forest_.features.of(table)
-            scores = Predictor(backend, self.forest_).scores(features, columns_on(backend, offset))
-            return move(finish(backend, scores, self.forest_.n_rounds), *place_of(table))
+            if is_cpu(backend) and not issparse(table):
+                return served(self).predict(backend, table, offset, result)
+            features = forest.features.of(table)
+            return result(Predictor(backend, forest).scores(features, columns_on(backend, offset)))
 
     def _predict_stages(self, X: Any, offset: Any, finish: Finish) -> Iterator[Array]:
         table, backend = self._prepare(X)
@@ -96,16 +110,16 @@ class ForestEstimator(Explanations, StorageMixin, BaseEstimator):
 
     @on_its_arguments_gpu
     def _prepare(self, X: Any) -> tuple[Array, Backend]:
-        check_is_fitted(self)
-        check_parameters({"backend": self.backend, "n_jobs": self.n_jobs}, RULES)
+        n_threads = served(self).count_threads(self.n_jobs)
+        check_parameters({"backend": self.backend}, RULES)
         name = backend_for_predicting(self.backend)
-        reading = self._reading(None).fixed_to(self._schema)
+        reading = Reading(self._schema, False, None, type(self).__name__, n_threads)
         table, _ = read_table(X, "X", reading)
         cell_visits = table.shape[0] * len(self.forest_.tree_sizes)
-        return table, open_backend(name, table, reading.n_threads, cell_visits)
+        return table, open_backend(name, table, n_threads, cell_visits)
 
     @on_its_arguments_gpu
-    def _read_offset(self, table: Array, offset: Any) -> Array | None:
+    def _read_offset(self, table: Array, offset: Any, argument: str = "X") -> Array | None:
         source = self._offset_source
         if source == "argument":
             if offset is None:
@@ -117,7 +131,13 @@ class ForestEstimator(Explanations, StorageMixin, BaseEstimator):
             return check_offset_width(offset, self.forest_.n_outputs, self._link, "offset")
         if offset is not None:
             raise ValueError("offset was passed, but the model was not fitted with that argument")
-        return None if source is None else offset_from_column(table, int(source), self._schema, "X")
+        if source is None:
+            return None
+        return offset_from_column(table, int(source), self._schema, argument)
+
+    def _rescaling(self) -> tuple[Rescale | None, float]:
+        """What, if anything, is done to the final scores before the link, and its constant."""
+        return None, 1.0
 
     def _predictions(self, backend: Backend, scores: list[Array], n_rounds: int) -> Array:
         return raw_scores(backend, self._link.predictions(backend, scores), n_rounds)

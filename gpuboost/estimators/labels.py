@@ -13,6 +13,7 @@ from gpuboost.backend.protocol import Backend
 from gpuboost.data.dataset import CheckedRows
 from gpuboost.data.vectors import encode_labels, find_classes
 from gpuboost.estimators.fitted import ForestEstimator, on_host_if_array, raw_scores
+from gpuboost.estimators.rows import row_predictions, row_scores
 from gpuboost.losses.metrics import likeliest_class
 
 
@@ -21,7 +22,7 @@ class ForestClassifier(ClassifierMixin, ForestEstimator):
 
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """The likeliest class of each row."""
-        return self._labels(self._predict(X, offset, self._likeliest))
+        return self._predict(X, offset, self._likeliest, self._labels)
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """Probabilities of shape (rows, classes), in the order of `classes_`."""
@@ -30,6 +31,15 @@ class ForestClassifier(ClassifierMixin, ForestEstimator):
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """The scores: (rows,) in favour of `classes_[1]` of two, or else (rows, classes)."""
         return self._predict(X, offset, self._decisions)
+
+    def predict_row(self, row: Any, *, offset: Any = None) -> Any:
+        """`predict` for one row, given as a sequence or as a dict by column name."""
+        scores, classes = row_scores(self, row, offset), self.classes_
+        return classes[(1 if scores[0] > 0 else 0) if len(classes) == 2 else scores.argmax()]
+
+    def predict_proba_row(self, row: Any, *, offset: Any = None) -> np.ndarray:
+        """`predict_proba` for one row, of shape (classes,)."""
+        return row_predictions(self, row, offset)
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """`predict` after each round."""

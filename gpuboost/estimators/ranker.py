@@ -12,6 +12,7 @@ from gpuboost.data.vectors import read_numbers
 from gpuboost.estimators.docstring import with_shared_parameters
 from gpuboost.estimators.gradient_boosting import GradientBoosting, Task
 from gpuboost.estimators.parameters import Rule, check_parameters, one_of, whole
+from gpuboost.estimators.rows import number_or_array, row_predictions
 from gpuboost.losses.ranking import LambdaRank, Ndcg
 
 
@@ -33,6 +34,10 @@ class GradientBoostingRanker(GradientBoosting):
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """A score for each row. Within a query, the highest comes first."""
         return self._predict(X, offset, self._predictions)
+
+    def predict_row(self, row: Any, *, offset: Any = None) -> Any:
+        """`predict` for one row, given as a sequence or as a dict by column name."""
+        return number_or_array(row_predictions(self, row, offset))
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """`predict` after each round."""

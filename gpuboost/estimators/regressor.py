@@ -20,6 +20,7 @@ from gpuboost.estimators.docstring import with_shared_parameters
 from gpuboost.estimators.fitted import on_host_if_array
 from gpuboost.estimators.gradient_boosting import GradientBoosting, Task
 from gpuboost.estimators.parameters import FUNCTION, one_of
+from gpuboost.estimators.rows import number_or_array, row_predictions
 from gpuboost.losses.base import Loss
 from gpuboost.losses.custom import CustomLoss
 from gpuboost.losses.links import Identity, Rearranged
@@ -55,6 +56,10 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """Of shape (rows,), or (rows, outputs) for several targets or quantiles."""
         return self._predict(X, offset, self._predictions)
+
+    def predict_row(self, row: Any, *, offset: Any = None) -> Any:
+        """`predict` for one row, given as a sequence or as a dict by column name."""
+        return number_or_array(row_predictions(self, row, offset))
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Array]:
         """`predict` after each round."""

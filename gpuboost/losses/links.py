@@ -1,10 +1,11 @@
 """From raw scores to what `predict` or `predict_proba` returns. A fitted model keeps only this."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
-from gpuboost.backend.operands import Array, Namespace
+from gpuboost.backend.operands import Array, Formula, Namespace
 from gpuboost.backend.protocol import Backend
+from gpuboost.backend.serving import fixed
 
 
 class Link(Protocol):
@@ -55,6 +56,16 @@ class Softmax:
         return [backend.apply(softmax, score, peak, total) for score in scores]
 
 
+@dataclass(frozen=True)
+class WithinFormula:
+    """Stands in for a back end, so that all the steps of a link become part of one formula."""
+
+    xp: Namespace
+
+    def apply(self, formula: Formula, *operands: Any, out: Any = None) -> Any:
+        return formula(self.xp, *operands)
+
+
 def two_probabilities(xp: Namespace, log_odds: Array) -> tuple[Array, Array]:
     """Of class 0 and class 1. Neither is 1 minus the other, which would lose the small one."""
     odds_against = xp.exp(-xp.abs(log_odds))
@@ -63,6 +74,7 @@ def two_probabilities(xp: Namespace, log_odds: Array) -> tuple[Array, Array]:
     return xp.where(log_odds > 0, rarer, likelier), xp.where(log_odds > 0, likelier, rarer)
 
 
+@fixed
 def softmax(xp: Namespace, score: Array, peak: Array, total: Array) -> Array:
     return xp.exp(score - peak) / total
 
@@ -81,21 +93,26 @@ def softmax_normaliser(backend: Backend, scores: list[Array]) -> tuple[Array, Ar
     return peak, total
 
 
+@fixed
 def _exp(xp: Namespace, score: Array) -> Array:
     return xp.exp(score)
 
 
+@fixed
 def _in_order(xp: Namespace, a: Array, b: Array) -> tuple[Array, Array]:
     return xp.minimum(a, b), xp.maximum(a, b)
 
 
+@fixed
 def _scaled_probabilities(xp: Namespace, score: Array, factor: Array) -> tuple[Array, Array]:
     return two_probabilities(xp, factor * score)
 
 
+@fixed
 def _higher(xp: Namespace, a: Array, b: Array) -> Array:
     return xp.maximum(a, b)
 
 
+@fixed
 def _add_exponential(xp: Namespace, total: Array, score: Array, peak: Array) -> Array:
     return total + xp.exp(score - peak)

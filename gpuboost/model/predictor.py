@@ -7,24 +7,30 @@ from scipy.sparse import issparse
 
 from gpuboost.backend.operands import Array, Namespace, map_operands
 from gpuboost.backend.protocol import Backend, Tree
+from gpuboost.backend.serving import fixed
 from gpuboost.model.forest import Forest
 from gpuboost.model.sparse_rows import SparseWalks
 
 
+@fixed
 def goes_left(xp: Namespace, value: Array, question: tuple[Array, Array]) -> Array:
     threshold, missing_go_left = question
     return (value <= threshold) | (xp.isnan(value) & missing_go_left)
+
+
+def trees_of(forest: Forest) -> Tree:
+    nodes = forest.nodes
+    return Tree(nodes.left_child, nodes.feature, (nodes.threshold, nodes.missing_go_left))
 
 
 class Predictor:
     """Scores come as a list, with an array of rows for each output."""
 
     def __init__(self, backend: Backend, forest: Forest) -> None:
-        nodes = forest.nodes
-        trees = Tree(nodes.left_child, nodes.feature, (nodes.threshold, nodes.missing_go_left))
         self._backend, self._forest = backend, forest
         self._trees, self._roots, self._values = map_operands(
-            lambda array, _: backend.asarray(array), (trees, forest.roots, nodes.value)
+            lambda array, _: backend.asarray(array),
+            (trees_of(forest), forest.roots, forest.nodes.value),
         )
 
     def scores(self, table: Array, offsets: tuple[Array, ...]) -> list[Array]:

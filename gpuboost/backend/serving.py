@@ -1,0 +1,59 @@
+"""What the CPU's back end adds to the protocol, so that a fitted model can keep its work.
+
+The results have the bits of `add_leaf_values` and `apply`. What these methods return never
+changes, so any thread may use it, with any CPU back end.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from gpuboost.backend.operands import Formula
+from gpuboost.backend.protocol import Backend, Tree
+
+
+class HostForest(NamedTuple):
+    """The arguments of `add_leaf_values`. Each question is a threshold and a missing side.
+
+    `goes_left` must hold up to some value and for none above it, and so for a rising threshold
+    from some threshold on. The side must matter for NaN alone.
+    """
+
+    goes_left: Formula
+    trees: Tree
+    roots: np.ndarray
+    values: np.ndarray
+
+
+RowWalk = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""From a row's numbers and its starting scores, to its scores."""
+
+
+class ServingBackend(Backend, Protocol):
+    n_threads: int
+
+    def pack(self, forest: HostForest) -> Any:
+        """The forest in the form that is quickest for many rows."""
+
+    def add_packed_values(self, table: np.ndarray, packed: Any, scores: np.ndarray) -> None:
+        """`add_leaf_values`, in place."""
+
+    def row_walk(
+        self, forest: HostForest, n_columns: int, column: np.ndarray, lookups: Sequence[np.ndarray]
+    ) -> RowWalk:
+        """Feature f is the row's `column[f]`, but the last ones are that entry of their lookup.
+
+        NaN, or an index past the end, stands for a lookup's last entry.
+        """
+
+    def row_formula(
+        self, formula: Formula, n_values: int, constant: float
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        """`formula(xp, values, constant)` on a tuple of float64, from an array to a new one."""
+
+
+def fixed(formula: Formula) -> Formula:
+    """Marks a formula that reads nothing that could change, so that one trace serves for good."""
+    formula.__dict__["is_fixed"] = True
+    return formula
