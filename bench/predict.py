@@ -68,7 +68,7 @@ def hessboost(X, y, rounds: int, depth: int, threads: int) -> dict:
     if y.max() > 1:
         settings |= {"objective": "multi:softprob", "num_class": int(y.max()) + 1}
     booster = hessboost.train(settings, hessboost.DMatrix(X, label=y), rounds)
-    return {"array": booster.predict}
+    return {"array": booster.predict, "row": booster.predict_row}
 
 
 def as_categories(X):
@@ -110,15 +110,15 @@ class Comparison:
         self.name, self.models = name, {each: fit(*given) for each, fit in self.fits.items()}
         return X[TRAINING_ROWS:]
 
-    def time(self, label: str, kind: str, batches: list, our_rows: list | None = None) -> None:
-        """The others have no method for a row, and take it as a table of one."""
-        jobs = {n: partial(each_of, m[kind], batches) for n, m in self.models.items() if kind in m}
-        if our_rows:
-            jobs["gpuboost"] = partial(each_of, self.models["gpuboost"]["row"], our_rows)
-        for job in jobs.values():
-            job.func(job.args[0], job.args[1][:1])
+    def time(self, label: str, kind: str, batches: list, rows: list | None = None) -> None:
+        """A library that has a method for one row gets `rows`, if there are any."""
+        jobs, counts = {}, {}
+        for name, methods in self.models.items():
+            method, inputs = ("row", rows) if rows and "row" in methods else (kind, batches)
+            if method in methods:
+                methods[method](inputs[0])
+                jobs[name], counts[name] = partial(each_of, methods[method], inputs), len(inputs)
         seconds, _ = interleaved(jobs, self.options.repeats)
-        counts = dict.fromkeys(jobs, len(batches)) | {"gpuboost": len(our_rows or batches)}
         each = {name: seconds[name] / counts[name] for name in jobs}
         line = {"model": self.name, "input": label}
         line |= {name: f"{1e3 * value:.4g}" for name, value in each.items()}
@@ -159,7 +159,7 @@ def main() -> None:
     bench.tables("float64", "array", new.astype(np.float64))
     singles = [*new[:500, None]]
     bench.time("one row, array", "array", singles, [*new[:5000]])
-    bench.time("one row, ours a list", "array", singles, new[:5000].tolist())
+    bench.time("one row, list", "array", singles, new[:5000].tolist())
     bench.weigh("float32", "array", np.tile(new, (10, 1)))
 
     bench.tables("float32", "array", bench.train(f"{TREES} trees, depth 10", X, z, 2, 10))
@@ -177,7 +177,7 @@ def main() -> None:
 
         bench.tables("Polars", "polars", polars.from_pandas(new))
     frames = [new[k : k + 1] for k in range(20)]
-    bench.time("one row, ours a dict", "pandas", frames, new[:5000].to_dict("records"))
+    bench.time("one row, dict", "pandas", frames, new[:5000].to_dict("records"))
     bench.weigh("pandas", "pandas", pd.concat([new] * 10))
 
     print_table("Milliseconds a call, and the others' times over ours", bench.times)
