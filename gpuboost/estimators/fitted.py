@@ -19,6 +19,7 @@ from gpuboost.data.schema import Schema
 from gpuboost.data.table import Reading, read_table
 from gpuboost.data.vectors import read_numbers
 from gpuboost.estimators.explain import Explanations
+from gpuboost.estimators.export import ExportMixin
 from gpuboost.estimators.offsets import check_offset_width, offset_from_column
 from gpuboost.estimators.parameters import RULES, check_parameters, count_threads
 from gpuboost.estimators.rows import Rescale
@@ -34,7 +35,7 @@ Then = Callable[[Array], Array] | None
 """A last step, on the caller's device."""
 
 
-class ForestEstimator(Explanations, StorageMixin, BaseEstimator):
+class ForestEstimator(Explanations, StorageMixin, ExportMixin, BaseEstimator):
     categorical_features: Any
     backend: str
     n_jobs: int | None
