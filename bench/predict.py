@@ -146,7 +146,7 @@ class Comparison:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=joblib.cpu_count())
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--no-memory", action="store_true")
     options = parser.parse_args()
     bench, providers = Comparison(options), packages_distributions()

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.backend.arrays import is_foreign, move, on_its_arguments_gpu, place_of, to_host
 from gpuboost.backend.operands import Array
