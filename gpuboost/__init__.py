@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gpuboost import plot
     from gpuboost.backend.selector import available_backends, use_backend
     from gpuboost.boosting.monitor import Progress
     from gpuboost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
@@ -23,6 +24,7 @@ __all__ = [
     "Progress",
     "available_backends",
     "load",
+    "plot",
     "use_backend",
 ]
 
@@ -44,6 +46,8 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version(__name__)
+    if name == "plot":
+        return import_module("gpuboost.plot")
     if name not in _MODULES:
         raise AttributeError(f"module 'gpuboost' has no attribute {name!r}")
     return getattr(import_module(f"gpuboost.{_MODULES[name]}"), name)

@@ -23,13 +23,14 @@ from gpuboost import (
     GradientBoostingClassifier,
     GradientBoostingRanker,
     GradientBoostingRegressor,
+    load,
 )
 from gpuboost.data.features import Features
 from gpuboost.data.table import read_table
 from gpuboost.explain import contributions
 from gpuboost.model.forest import Forest, Nodes
 from gpuboost_numpy import shapley
-from samples import TEXTBOOK_TARGET, mixed_table, targets
+from samples import TEXTBOOK_TARGET, mixed_table, shop, targets
 
 PLAIN = {"n_estimators": 4, "learning_rate": 0.5, "max_depth": 5, "reg_lambda": 1.0}
 PLAIN |= {"subsample": 1.0, "colsample_bynode": 1.0, "min_child_weight": 0.1}
@@ -42,20 +43,6 @@ def regressor(**more):
 
 def classifier(**more):
     return GradientBoostingClassifier(**PLAIN | more)
-
-
-def shop(n_rows=600, seed=0):
-    rng = np.random.default_rng(seed)
-    town, plan, age = rng.integers(0, 30, n_rows), rng.integers(0, 3, n_rows), rng.random(n_rows)
-    frame = pd.DataFrame(
-        {
-            "town": pd.Series([f"town {k}" for k in town]).mask(rng.random(n_rows) < 0.1),
-            "age": np.where(rng.random(n_rows) < 0.1, np.nan, age),
-            "plan": np.array(["free", "pro", "team"])[plan],
-            "noise": rng.random(n_rows),
-        }
-    )
-    return frame, 2 * np.sin(town) + plan * age * 2 + (plan == 1) + rng.normal(size=n_rows) / 4
 
 
 def brute_force(model, rows):
@@ -235,6 +222,15 @@ def test_the_layout_follows_the_forest():
     assert_allclose(model.shap_values(X).sum(axis=1), model.predict(X), atol=1e-13)
 
 
+def test_a_saved_model_explains_itself_alike(tmp_path):
+    frame, y = shop()
+    for model in (classifier(), AdaBoostClassifier(n_estimators=3)):
+        model.fit(frame, np.digitize(y, [0, 2])).save(tmp_path / "model.gpb")
+        loaded = load(tmp_path / "model.gpb")
+        assert_array_equal(loaded.shap_values(frame), model.shap_values(frame))
+        assert loaded.to_text() == model.to_text()
+
+
 def test_refusals():
     with pytest.raises(TypeError, match=r"AdaBoostRegressor has no SHAP values.*median"):
         AdaBoostRegressor(n_estimators=2).fit(X, SIGNAL).shap_values(X)
@@ -258,7 +254,7 @@ def test_the_worked_stump():
     text = stump([1, 0, 0, 1, 1, 0], reg_gamma=50, learning_rate=0.5).to_text()
     assert text.startswith("start: 71.16667\n\n")
     assert "tree 0: learning rate 0.5, structure score -50.0625, penalty 137.5156\n" in text
-    assert "[0] x <= 0.5  (gain 100.0625, G " in text
+    assert "[0] x <= 0.5  (gain 100.0625, G 0, H 6)\n" in text
     assert "|  yes or missing: [1] leaf  (weight -6.125, value -3.0625, G 24.5, H 3)\n" in text
     assert text.endswith("|  no: [2] leaf  (weight 6.125, value 3.0625, G -24.5, H 3)")
 
@@ -397,7 +393,11 @@ def test_scikit_learn_inspects_frames_with_text(make, dtype):
     y = y > 1 if is_classifier else y
     model.fit(frame, y)
     respond = (lambda rows: model.predict_proba(rows)[:, 1]) if is_classifier else model.predict
-    for column, more in [("plan", {"categorical_features": ["plan"]}), ("noise", {})]:
+    for column, more in [
+        ("plan", {"categorical_features": ["plan"]}),
+        ("noise", {}),
+        ("town", {"custom_values": {"town": frame["town"].dropna().unique()[:2].tolist()}}),
+    ]:
         result = partial_dependence(model, frame, [column], grid_resolution=3, **more)
         means = [respond(frame.assign(**{column: v})).mean() for v in result["grid_values"][0]]
         assert_allclose(result["average"][0], means)

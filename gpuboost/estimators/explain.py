@@ -9,10 +9,11 @@ import pandas as pd
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from gpuboost.backend.arrays import move, on_its_arguments_gpu, place_of, to_host
+from gpuboost.backend.arrays import made_current, move, on_its_arguments_gpu, place_of, to_host
 from gpuboost.backend.operands import Array
+from gpuboost.backend.selector import open_cpu
 from gpuboost.data.table import read_table
-from gpuboost.estimators.parameters import RULES, check_parameters
+from gpuboost.estimators.parameters import RULES, check_parameters, count_threads
 from gpuboost.explain.contributions import contributions, sort_like_quantiles
 from gpuboost.explain.trees import add_objective, as_text, node_table
 from gpuboost.explain.wording import show
@@ -22,34 +23,46 @@ from gpuboost.losses.links import Rearranged
 class Explanations:
     """A mixin of `ForestEstimator`."""
 
-    @on_its_arguments_gpu
-    def shap_values(self: Any, X: Any, *, offset: Any = None) -> Array:
+    def shap_values(self, X: Any, *, offset: Any = None) -> Array:
         """Exact TreeSHAP values, of shape (rows, columns + 1) or (rows, outputs, columns + 1).
 
         The last entry is the baseline, with any `offset`. A row's entries add up to its raw score:
         `decision_function` for a classifier, and otherwise `predict`, or its log under a log link.
         """
+        table, offset = self._rows_to_explain(X, offset)
+        values = self._shap_of(table, offset)
+        with made_current(table):
+            return move(values[:, 0] if values.shape[1] == 1 else values, *place_of(table))
+
+    @on_its_arguments_gpu
+    def _rows_to_explain(self: Any, X: Any, offset: Any) -> tuple[Array, np.ndarray | None]:
         check_is_fitted(self)
-        if _has_votes(self) and not is_classifier(self):
+        if has_votes(self) and not is_classifier(self):
             raise TypeError(
                 f"{type(self).__name__} has no SHAP values: it predicts the median of its trees, "
                 "which is not a sum. Use sklearn.inspection.permutation_importance"
             )
         check_parameters({"n_jobs": self.n_jobs}, RULES)
-        reading = self._reading(None).fixed_to(self._schema)
-        table, _ = read_table(X, "X", reading)
+        table, _ = read_table(X, "X", self._reading(None).fixed_to(self._schema))
         offset = self._read_offset(table, offset)
-        values = contributions(self.forest_, table, self.n_features_in_, reading.n_threads)
+        return table, None if offset is None else to_host(offset)
+
+    def _shap_of(self: Any, table: Array, offset: np.ndarray | None) -> np.ndarray:
+        """[rows, outputs, columns + 1]."""
+        values = contributions(self.forest_, table, self.n_features_in_, count_threads(self.n_jobs))
         if offset is not None:
             place = -1 if self._offset_source == "argument" else self._offset_source
-            values[:, :, place] += to_host(offset if offset.ndim == 2 else offset[:, None])
+            values[:, :, place] += offset if offset.ndim == 2 else offset[:, None]
         if isinstance(self._link, Rearranged):
             sort_like_quantiles(values, self._link.quantiles)
-        if _has_votes(self):
-            at_zero, at_one = self._margins([0.0, 1.0], self.n_estimators_)
+        if has_votes(self):  # `decision_function` is a straight line in the sums of the votes
+            sums = [np.array([0.0, 1.0])] * values.shape[1]
+            at_zero, at_one = self._decisions(open_cpu(1), sums, self.n_estimators_).reshape(2, -1)[
+                :, 0
+            ]
             values *= at_one - at_zero
             values[:, :, -1] += at_zero
-        return move(values[:, 0] if values.shape[1] == 1 else values, *place_of(table))
+        return values
 
     def to_dataframe(self: Any, trees: int | Iterable[int] | None = None) -> pd.DataFrame:
         """A row for each node of the given trees, or of all. The manual lists the columns."""
@@ -57,7 +70,7 @@ class Explanations:
         forest, step = self.forest_, _copies(self)
         chosen = _tree_numbers(trees, len(forest.tree_sizes) // step)
         frame = node_table(forest, self._schema, chosen * step)
-        if not _has_votes(self):
+        if not has_votes(self):
             add_objective(frame, self.params_)
             return frame
         rounds = frame["tree"] = frame["round"]
@@ -76,8 +89,8 @@ class Explanations:
     def to_text(self: Any, trees: int | Iterable[int] | None = None) -> str:
         """The given trees, or all, with a line for each node."""
         frame = self.to_dataframe(trees)
-        baseline = [] if _has_votes(self) else self.forest_.baseline.tolist()
-        return as_text(frame, baseline, None if _has_votes(self) else output_names(self))
+        baseline = [] if has_votes(self) else self.forest_.baseline.tolist()
+        return as_text(frame, baseline, None if has_votes(self) else output_names(self))
 
     def importances(self: Any) -> pd.DataFrame:
         """By column, its splits' total gain, their total cover (H), and their count.
@@ -88,7 +101,7 @@ class Explanations:
         forest, nodes, schema = self.forest_, self.forest_.nodes, self._schema
         is_first = np.arange(len(forest.tree_sizes)) % _copies(self) == 0
         is_counted, gain = (nodes.left_child > 0) & is_first.repeat(forest.tree_sizes), nodes.gain
-        if _has_votes(self):
+        if has_votes(self):
             totals, votes = np.add.reduceat(gain, forest.roots), self.estimator_weights_
             factors = votes.repeat(forest.n_outputs) / np.where(totals > 0, totals, 1)
             gain = gain * factors.repeat(forest.tree_sizes)
@@ -119,13 +132,13 @@ def output_names(model: Any) -> list[str] | None:
     return [f"target {output}" for output in range(model.forest_.n_outputs)]
 
 
-def _has_votes(model: Any) -> bool:
+def has_votes(model: Any) -> bool:
     return hasattr(model, "amount_of_say_")
 
 
 def _copies(model: Any) -> int:
     """How often each tree stands in the forest: AdaBoost's do once for each class."""
-    return model.forest_.n_outputs if _has_votes(model) else 1
+    return model.forest_.n_outputs if has_votes(model) else 1
 
 
 def _tree_numbers(trees: Any, n_trees: int) -> np.ndarray:

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from gpuboost.data.schema import Schema
-from gpuboost.explain.wording import Levels, Lookup, as_given, column_name, one_line, show
+from gpuboost.explain.wording import Levels, Lookup, column_name, condition, one_line, show
 from gpuboost.model.forest import Forest
+from gpuboost.tree.questions import ROUND_OFF
 
 DIGITS = 7
 
@@ -37,14 +38,11 @@ def node_table(forest: Forest, schema: Schema, trees: np.ndarray) -> pd.DataFram
 
     @cache  # a large forest asks the same few questions many times
     def asked(feature: int, threshold: float, missing_go_left: bool) -> tuple[str, Levels | None]:
-        column = int(features.column[feature])
-        name = column_name(schema, column)
+        column, levels = int(features.column[feature]), None
         if feature >= n_numeric:
             levels = lookup(feature).other_side(threshold, missing_go_left)
-            return f"{name} in {levels.shortened()}", levels
-        if threshold == np.inf:
-            return f"{name} is not missing", None
-        return f"{name} <= {show(as_given(threshold, schema.kinds[column]))}", None
+        words = condition(threshold, levels, schema.kinds[column])
+        return f"{column_name(schema, column)} {words}", levels
 
     is_set, (questions, levels) = is_split & (feature >= n_numeric), np.full((2, len(at)), None)
     splits = (
@@ -70,7 +68,8 @@ def node_table(forest: Forest, schema: Schema, trees: np.ndarray) -> pd.DataFram
         "no": pd.arrays.IntegerArray(left + ~(is_set & missing_go_left), ~is_split),
         "missing": pd.arrays.IntegerArray(left + ~missing_go_left, ~is_split),
         "gain": np.where(is_split, gain, np.nan),
-        "G": g,
+        # Gradients that cancel, as at the first root, leave only round-off.
+        "G": np.where(is_split & (np.abs(g) < ROUND_OFF * np.abs(g[first + left])), 0.0, g),
         "H": h,
         "value": np.where(is_split, np.nan, value),
     }
@@ -119,11 +118,11 @@ def depth_first(tree: list[Any], max_depth: int | None = None) -> Iterator[Line]
                 waiting.append(Line(tree[child], answer))
 
 
-def facts(row: Any, *names: str) -> list[str]:
+def facts(row: Any, *names: str, digits: int = DIGITS) -> list[str]:
     """Those of the row's entries that this kind of model and of node has."""
     values = {name: getattr(row, name, None) for name in names}
     return [
-        f"{name.replace('_', ' ')} {show(value, DIGITS)}"
+        f"{name.replace('_', ' ')} {show(value, digits)}"
         for name, value in values.items()
         if value is not None and value == value
     ]

@@ -1,7 +1,7 @@
 """Columns, values and splits in the user's own terms."""
 
 import datetime as dt
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,10 +45,13 @@ def show(value: Any, digits: int | None = None) -> str:
         return f"-({-value})"
     if isinstance(value, dt.datetime) and value.tzinfo is None:
         return str(value).removesuffix(" 00:00:00")
+    if (
+        isinstance(value, float) and digits is not None
+    ):  # a count or a year is not rounded to hundreds
+        whole_digits = len(f"{abs(value):.0f}") if abs(value) < 1e12 else 0
+        return f"{value + 0.0:.{max(digits, whole_digits)}g}"
     if isinstance(value, float):
-        return (
-            repr(value + 0.0).removesuffix(".0") if digits is None else f"{value + 0.0:.{digits}g}"
-        )
+        return repr(value + 0.0).removesuffix(".0")
     return str(value)
 
 
@@ -74,15 +77,30 @@ class Levels(Sequence[Any]):
             else self._ordered[chosen]
         )
 
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._ordered[self._start : self._stop])
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Levels | list) and list(self) == list(other)
 
     def __repr__(self) -> str:
         return "{" + ", ".join(map(show, self)) + "}"
 
-    def shortened(self) -> str:
-        rest = [f"... {len(self) - SHOWN_LEVELS:,} more"] if len(self) > SHOWN_LEVELS else []
-        return "{" + ", ".join([*map(show, self[:SHOWN_LEVELS]), *rest]) + "}"
+
+def condition(
+    threshold: float,
+    levels: Levels | None,
+    kind: Kind,
+    digits: int | None = None,
+    most: int = SHOWN_LEVELS,
+) -> str:
+    """A question, but for the column's name."""
+    if levels is not None:
+        rest = [f"... {len(levels) - most:,} more"] if len(levels) > most else []
+        return "in {" + ", ".join([*map(show, levels[:most]), *rest]) + "}"
+    if threshold == np.inf:
+        return "is not missing"
+    return f"<= {show(as_given(threshold, kind), digits)}"
 
 
 class Lookup:
