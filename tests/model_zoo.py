@@ -93,3 +93,11 @@ def answers(model, X, **more):
         for name in METHODS
         if hasattr(model, name)
     }
+
+
+def explained(model, X, **more):
+    return None if isinstance(model, AdaBoostRegressor) else model.shap_values(X, **more)
+
+
+def first_answer(model, X, **more):
+    return model.predict_row(X.iloc[0].tolist(), **{name: a[0] for name, a in more.items()})

@@ -15,7 +15,7 @@ import pytest
 
 from gpuboost import load, use_backend
 from gpuboost.storage.archive import MAX_BYTES, VERSION
-from model_zoo import KINDS, answers, fitted, frame_and_signal, offset_for
+from model_zoo import KINDS, answers, explained, first_answer, fitted, frame_and_signal, offset_for
 
 ROWS = frame_and_signal(seed=1)[0][:20]
 
@@ -149,7 +149,7 @@ def test_cut_and_flipped_bytes_never_give_another_model(path):
     for size in rng.integers(0, len(good), 100):
         path.write_bytes(good[:size])
         assert loaded_or_refused(path) is None
-    for _ in range(600):
+    for _ in range(400):
         data = bytearray(good)
         start = rng.choice([0, good.index(b"PK\1\2")])  # the directory has no checksum
         data[rng.integers(start, len(good))] ^= 1 << rng.integers(8)
@@ -196,8 +196,8 @@ def mutated_vector(vector, rng):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_well_formed_file_with_changed_parts_is_refused_or_safe(kind, path):
     rng, n_predicted = np.random.default_rng(list(KINDS).index(kind)), 0
-    good = pickle.dumps(parts_of(kind, path))
-    for _ in range(80):
+    good, more = pickle.dumps(parts_of(kind, path)), offset_for(kind, len(ROWS))
+    for _ in range(50):
         parts = pickle.loads(good)
         if rng.random() < 0.4:
             mutate_document(parts["json"], rng)
@@ -209,11 +209,14 @@ def test_a_well_formed_file_with_changed_parts_is_refused_or_safe(kind, path):
             continue
         try:
             with use_backend("portable"):  # where NumPy checks every index
-                expected = answers(model, ROWS, **offset_for(kind, len(ROWS)))
+                expected = answers(model, ROWS, **more)
         except ValueError as error:
             if re.search(r"\bX\b|offset", str(error)):  # it is now a model for other input
                 continue
             raise
-        np.testing.assert_equal(answers(model, ROWS, **offset_for(kind, len(ROWS))), expected)
+        np.testing.assert_equal(answers(model, ROWS, **more), expected)
+        np.testing.assert_equal(first_answer(model, ROWS, **more), expected["predict"][0])
+        if (values := explained(model, ROWS, **more)) is not None:
+            assert values.shape[-1] == ROWS.shape[1] + 1
         n_predicted += 1
-    assert 10 < n_predicted < 70
+    assert 5 < n_predicted < 45

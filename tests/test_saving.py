@@ -20,7 +20,17 @@ from gpuboost import GradientBoostingClassifier, GradientBoostingRegressor, Metr
 from gpuboost.atomic import atomic_write
 from gpuboost.extras import require
 from gpuboost.storage.archive import VERSION
-from model_zoo import KINDS, answers, fit, fitted, frame_and_signal, offset_for, own_loss
+from model_zoo import (
+    KINDS,
+    answers,
+    explained,
+    first_answer,
+    fit,
+    fitted,
+    frame_and_signal,
+    offset_for,
+    own_loss,
+)
 from samples import mixed_table
 from test_docs import run_examples
 
@@ -60,6 +70,16 @@ def test_each_kind_comes_back_whole(kind, reloaded, path):
     for same in (loaded, fit(kind), pickle.loads(pickle.dumps(loaded))):
         same.save(path)
         assert path.read_bytes() == first
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_loaded_model_explains_itself_and_serves_rows_as_the_original_does(kind, reloaded):
+    model, rows = fitted(kind), frame_and_signal(seed=1)[0][:9]
+    loaded, more = reloaded(model), offset_for(kind, len(rows))
+    assert loaded.to_text() == model.to_text()
+    pd.testing.assert_frame_equal(loaded.to_dataframe(), model.to_dataframe(), check_exact=True)
+    np.testing.assert_equal(explained(loaded, rows, **more), explained(model, rows, **more))
+    np.testing.assert_equal(first_answer(loaded, rows, **more), model.predict(rows, **more)[0])
 
 
 @pytest.mark.parametrize("loss", ["absolute_error", "huber", "quantile", "gamma", "tweedie"])

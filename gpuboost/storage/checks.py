@@ -139,6 +139,8 @@ def _check_rounds(model: Contents) -> None:
         _need(len(votes) == len(model.errors) == n_rounds, "it lacks one vote and error a round")
         is_cast = votes > 0 if n_rounds > 1 else votes >= 0  # a lone tree may have no vote
         _need(is_cast.all() and sum(votes.tolist()) < inf, "a vote is not a positive number")
+        sizes = model.forest.tree_sizes.reshape(n_rounds, -1)
+        _need(sizes == sizes[:, :1], "the copies of a round's tree differ in size")
     for metrics in model.history.values():
         _need(
             isinstance(metrics, dict)
