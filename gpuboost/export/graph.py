@@ -61,9 +61,10 @@ class Graph:
 
     def sorted_rows(self, matrix: str, width: int) -> tuple[str, str]:
         """Each row's values in rising order, and where they stood."""
-        values = self.apply("TopK", matrix, [width], axis=1, largest=0)
+        # A spare row, since TopK of no rows ends the process in ONNX Runtime 1.21.
+        values = self.apply("TopK", self.apply("Pad", matrix, [0, 0, 1, 0]), [width], largest=0)
         self._graph.node[-1].output.append(order := self.free_name(f"{values}_order"))
-        return values, order
+        return self.apply("Slice", values, [0], [-1]), self.apply("Slice", order, [0], [-1])
 
     def _constant(self, value: Any) -> str:
         name = self.free_name(f"constant_{len(self._graph.initializer)}")
