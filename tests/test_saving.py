@@ -208,7 +208,7 @@ def test_a_huge_level_is_stored_once(path):
 def test_numpy_and_a_strict_json_reader_open_the_file(path):
     model = fit("regression")
     model.evals_result_["validation"]["odd"] = [np.nan, np.inf, -np.inf]
-    model.forest_.nodes.threshold[:3] = np.nan, np.inf, -np.inf
+    model.forest_.nodes.threshold[:2] = np.inf, -np.inf
     model.save(path)
     assert load(path).forest_ == model.forest_
     with np.load(path, allow_pickle=False) as archive:

@@ -95,6 +95,8 @@ def _check_trees(forest: Forest) -> None:
     )
     n_features = len(forest.features.column)
     _need((nodes.feature >= 0) & (nodes.feature < n_features), "a feature index is out of range")
+    # No fit gives one, and the loops that sort thresholds would part from those that don't.
+    _need(~np.isnan(nodes.threshold), "a threshold is NaN")
     for numbers in (forest.baseline, nodes.value, nodes.sum_gradients, nodes.sum_hessians):
         _need(np.isfinite(numbers), "a baseline, a leaf or a node's sum is not finite")
 
