@@ -82,6 +82,7 @@ def header_for(shape):
         ("binary", ("nodes/feature", -1), -1, "feature index"),
         ("binary", ("nodes/value", -1), np.nan, "not finite"),
         ("binary", ("nodes/threshold", 0), np.nan, "threshold is NaN"),
+        ("binary", ("nodes/feature", 0), 4, "had no values"),
         ("binary", ("nodes/gain",), np.zeros(3), "sizes"),
         ("binary", ("tree_sizes", slice(4)), 2**62, "sizes"),
         ("binary", ("feature_columns", 0), 99, "numeric columns"),

@@ -24,6 +24,9 @@ def check_contents(model: Contents) -> None:
     _check_schema(model.schema)
     _check_features(model.forest.features, model.schema)
     _check_trees(model.forest)
+    is_blank = np.array([kind == Kind.MISSING for kind in model.schema.kinds])
+    asked = model.forest.split_columns[model.forest.nodes.left_child > 0]
+    _need(~is_blank[asked], "a split asks about a column that had no values")
     _check_outputs(model)
     _check_offset(model)
     _check_rounds(model)
