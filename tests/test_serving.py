@@ -20,6 +20,7 @@ from types import MappingProxyType
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
@@ -109,6 +110,7 @@ def test_packed_forests_give_the_portable_bits(name):
         assert same_bits(model.predict(X[:n_rows]), expected[:n_rows])
     assert same_bits([model.predict_row(row) for row in X], expected)
     assert same_bits(model.predict(np.asfortranarray(X)[::-2]), expected[::-2])
+    assert same_bits(model.predict(sparse.csc_array(X)), expected)
     narrow = np.clip(X, -1e38, 1e38).astype(np.float32)
     assert same_bits(model.predict(narrow), on_portable(model.predict, narrow))
 
@@ -193,10 +195,31 @@ def test_rows_and_pieces_give_what_a_table_gives(name, monkeypatch):
         assert same_bits(np.array([*map(on_row, X.to_dict("records"))], expected.dtype), expected)
 
 
-def test_many_outputs_take_their_link_step_by_step(monkeypatch):
+@pytest.mark.parametrize("name", ["classes", "samme", "quantiles"])
+def test_many_outputs_take_their_link_step_by_step(name, monkeypatch):
     monkeypatch.setattr(row_steps, "MAX_FUSED_OUTPUTS", 2)
-    model, X = fitted("samme")
-    assert same_bits(model.predict_proba_row(X.iloc[0]), model.predict_proba(X)[0])
+    model, X = fitted(name)
+    *_, (on_table, on_row) = pairs_of_methods(model)
+    assert same_bits(on_row(X.iloc[0]), on_table(X)[0])
+
+
+def test_many_classes_are_added_in_order():
+    X, _ = mixed_table(300)
+    model = GradientBoostingClassifier(**SMALL | {"n_estimators": 1}).fit(X, np.arange(300) % 40)
+    expected = on_portable(model.predict_proba, X[:50])
+    assert same_bits(model.predict_proba(X[:50]), expected)
+    assert same_bits([*map(model.predict_proba_row, X[:50])], expected)
+
+
+@pytest.mark.parametrize("votes", [[1.0], [1.0] * 4, [3.0, 1.0, 1.0, 1.0], [0.1, 0.7, 0.2, 0.3]])
+def test_medians_break_ties_as_on_other_back_ends(votes):
+    X, y = mixed_table(300)
+    model = AdaBoostRegressor(n_estimators=len(votes)).fit(X, y)
+    model.estimator_weights_ = np.array(votes)
+    expected = on_portable(model.predict, X)
+    assert same_bits(model.predict(X), expected)
+    assert same_bits(model.predict(sparse.csr_array(X)), expected)
+    assert same_bits([*map(model.predict_row, X)], expected)
 
 
 def test_the_usual_types_are_read_as_in_a_table_but_without_its_reader(monkeypatch):

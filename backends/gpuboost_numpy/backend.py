@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +21,7 @@ from gpuboost.backend.protocol import (
 )
 from gpuboost.backend.serving import HostForest, RowWalk
 from gpuboost.backend.tracer import Program, trace
-from gpuboost_numpy import coded_forest, forests, histograms, maps, scan, single_row, walks
+from gpuboost_numpy import coded_forest, forests, histograms, maps, medians, scan, single_row, walks
 from gpuboost_numpy.bins import Bins, encode
 from gpuboost_numpy.histograms import Histograms, Sums
 from gpuboost_numpy.quantiles import quantiles
@@ -303,6 +304,10 @@ class NumpyBackend:
         self, formula: Formula, n_values: int, constant: float
     ) -> Callable[[np.ndarray], np.ndarray]:
         return single_row.row_formula(formula, n_values, constant)
+
+    def median_ranks(self, weights: np.ndarray, n_ranks: int) -> Callable[[np.ndarray], np.ndarray]:
+        half, n_bits = 0.5 * int(weights.sum()), (n_ranks - 1).bit_length()
+        return partial(medians.median_ranks, weights.astype(np.float64), half, n_bits)
 
     def _compiled(self, make_loop: Any, formula: Formula, operands: Any) -> tuple[Program, Any]:
         """Each back end traces anew, so a formula whose constants have changed can't run stale."""

@@ -24,12 +24,14 @@ from gpuboost_numpy.team import N_THREADS, Team, in_parts
 BLOCK = 256
 """Rows. Their labels fill half of the vector registers of AVX2."""
 ALIGNMENT = 64
+UNROLLED = 8
+"""Rows that scalar loops take together. Those past the last have codes, but no meaning."""
 MAX_CODE = 255
 SIGNED = -128
 """Added to codes, since AVX2 compares only signed bytes."""
 TOP_SPLITS = 127
 """Of a tree with too many splits for labels of one byte, those that ask every row."""
-CODING_PER_STEP = 4
+CODING_PER_STEP = 8
 """The steps of coding that cost as much as one step down a tree that is not packed."""
 DENSE_STEPS = 4
 """After so many steps below the top, it pays to list the rows that are not yet in a leaf."""
@@ -191,18 +193,24 @@ def coded_loop(program: Program) -> Any:
         start, own = part * BLOCK, thread * 2 * n_columns * BLOCK + _gap_to_alignment(codes)
         count, floats = min(BLOCK, n_rows - start), local_array(BLOCK, np.float64)
         at, moving = local_array(BLOCK, np.int64), local_array(BLOCK, np.int64)
-        labels = local_array(BLOCK, np.uint8)
+        labels, lanes = local_array(BLOCK, np.uint8), local_array(UNROLLED, np.int64)
+        padded = -(-count // UNROLLED) * UNROLLED
         for index in range(n_columns):
             feature, first = columns[3 * index], columns[3 * index + 1]
             n_steps, column = columns[3 * index + 2], own + 2 * index * BLOCK
             for i in range(count):
-                floats[i], at[i] = read(table, start + i, feature), 1
+                floats[i] = read(table, start + i, feature)
                 keep_scalar()
-            for _ in range(n_steps):
-                for i in range(count):
-                    is_left = goes_left((floats[i], (thresholds[first + at[i]], False)), 0)[0]
-                    at[i] += at[i] + (not is_left)
-                    keep_scalar()
+            for i in range(0, padded, UNROLLED):
+                for k in range(UNROLLED):
+                    lanes[k] = 1
+                for _ in range(n_steps):
+                    for k in range(UNROLLED):
+                        question = thresholds[first + lanes[k]], False
+                        lanes[k] += lanes[k] + (not goes_left((floats[i + k], question), 0)[0])
+                        keep_scalar()
+                for k in range(UNROLLED):
+                    at[i + k] = lanes[k]
             for i in range(count):  # only missing values go left of everything, or right of it
                 code = at[i] - (1 << n_steps) + SIGNED
                 is_lowest = goes_left((floats[i], (-np.inf, True)), 0)[0]
@@ -222,18 +230,24 @@ def coded_loop(program: Program) -> Any:
                     _ask(splits, first, n_splits, codes, own, labels, 32)
                 first, n_steps = first + tree, trees[3 * tree + 2]
                 if n_steps == 0:
-                    for i in range(count):
-                        floats[i] += value_by_label[first + labels[i]]
-                        keep_scalar()
+                    for i in range(0, padded, UNROLLED):
+                        for k in range(UNROLLED):
+                            floats[i + k] += value_by_label[first + labels[i + k]]
+                            keep_scalar()
                     continue
-                for i in range(count):
-                    at[i], moving[i] = node_by_label[first + labels[i]], i
-                    keep_scalar()
-                for _ in range(min(n_steps, DENSE_STEPS)):
-                    for i in range(count):
-                        at[i] = _step(nodes, at[i], codes, own + i)
+                for i in range(0, padded, UNROLLED):
+                    for k in range(UNROLLED):
+                        lanes[k] = node_by_label[first + labels[i + k]]
                         keep_scalar()
+                    for _ in range(min(n_steps, DENSE_STEPS)):
+                        for k in range(UNROLLED):
+                            lanes[k] = _step(nodes, lanes[k], codes, own + i + k)
+                            keep_scalar()
+                    for k in range(UNROLLED):
+                        at[i + k] = lanes[k]
                 n_moving = count if n_steps > DENSE_STEPS else 0
+                for i in range(n_moving):
+                    moving[i] = i
                 while n_moving:
                     n_before, n_moving = n_moving, 0
                     for k in range(n_before):
@@ -242,9 +256,10 @@ def coded_loop(program: Program) -> Any:
                     for k in range(n_before):
                         i = moving[n_moving] = moving[k]
                         n_moving += nodes[3 * at[i]] != at[i]
-                for i in range(count):
-                    floats[i] += values[at[i]]
-                    keep_scalar()
+                for i in range(0, padded, UNROLLED):
+                    for k in range(UNROLLED):
+                        floats[i + k] += values[at[i + k]]
+                        keep_scalar()
             for i in range(count):
                 scores[output * n_rows + start + i] = floats[i]
 

@@ -37,6 +37,15 @@ def unchecked_type(kind: Any) -> Any:
     return types.CPointer(kind.dtype) if is_flat else kind
 
 
+@intrinsic
+def unchecked(_: Any, array: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        is_kept = signature.return_type is array
+        return arguments[0] if is_kept else element(context, builder, array, arguments[0])
+
+    return unchecked_type(array)(array), emit
+
+
 @intrinsic(prefer_literal=True)
 def local_array(_: Any, size: Any, dtype: Any) -> Any:
     """Uninitialised space on the stack, which the compiler knows that nothing else points into."""

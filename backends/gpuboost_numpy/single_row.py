@@ -5,14 +5,13 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba.extending import intrinsic
 
 from gpuboost.backend.operands import Formula, Table
 from gpuboost.backend.serving import HostForest, RowWalk
 from gpuboost.backend.tracer import Program, trace
 from gpuboost_numpy.compiler import loop
 from gpuboost_numpy.formulas import evaluator
-from gpuboost_numpy.intrinsics import bits_of, element, keep_scalar, local_array, unchecked_type
+from gpuboost_numpy.intrinsics import bits_of, keep_scalar, local_array, unchecked
 from gpuboost_numpy.layers import Layers
 
 LANES = 16
@@ -82,15 +81,6 @@ def _keeping_the_gil(compiled: Any) -> Any:
     return compiled
 
 
-@intrinsic
-def _unchecked(_: Any, array: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        is_kept = signature.return_type is array
-        return arguments[0] if is_kept else element(context, builder, array, arguments[0])
-
-    return unchecked_type(array)(array), emit
-
-
 @cache
 def walk_loop(program: Program) -> Any:
     goes_left = evaluator(program)
@@ -98,7 +88,7 @@ def walk_loop(program: Program) -> Any:
     @_keeping_the_gil
     @loop(program.digest)
     def walk_row(room: Any, scores: Any, steps: Any, packed: Any, entries: Any) -> None:
-        work, plan, nodes = _unchecked(room), _unchecked(steps), _unchecked(packed)
+        work, plan, nodes = unchecked(room), unchecked(steps), unchecked(packed)
         slots, n_used, n_trees = plan[0], plan[1], plan[2]
         work[slots] = np.nan
         for k in range(n_used):

@@ -52,6 +52,9 @@ class ServingBackend(Backend, Protocol):
     ) -> Callable[[np.ndarray], np.ndarray]:
         """`formula(xp, values, constant)` on a tuple of float64, from an array to a new one."""
 
+    def median_ranks(self, weights: np.ndarray, n_ranks: int) -> Callable[[np.ndarray], np.ndarray]:
+        """From ranks as float64 [weights, rows], to each row's lower median as in `quantile_by`."""
+
 
 def fixed(formula: Formula) -> Formula:
     """Marks a formula that reads nothing that could change, so that one trace serves for good."""

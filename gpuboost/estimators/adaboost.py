@@ -4,7 +4,7 @@ from abc import ABCMeta, abstractmethod
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
-from math import ceil, fsum
+from math import fsum
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from gpuboost.backend.arrays import made_current, move, on_its_arguments_gpu, pl
 from gpuboost.backend.fixed_point import to_whole_weights
 from gpuboost.backend.operands import Array
 from gpuboost.backend.protocol import Backend
-from gpuboost.backend.selector import open_backend, open_cpu, requested_backend
+from gpuboost.backend.selector import is_cpu, open_backend, open_cpu, requested_backend
 from gpuboost.boosting.adaboost import adaboost
 from gpuboost.boosting.learners import MAX_CLASSES, ClassLearner, NumberLearner, relative_misses
 from gpuboost.boosting.params import AdaBoostParams
@@ -39,6 +39,7 @@ from gpuboost.losses.classification import log_loss_for
 from gpuboost.losses.links import Logit, Softmax
 from gpuboost.losses.metrics import likeliest_class
 from gpuboost.losses.regression import SquaredError
+from gpuboost.model.medians import PreparedMedians
 from gpuboost.model.predictor import Predictor
 
 OWN_RULES = {"n_estimators": whole(1), "learning_rate": POSITIVE, "max_depth": NONE | whole(1)}
@@ -223,17 +224,16 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
 
     def predict(self, X: Any) -> Array:
         """The prediction for each row."""
-        return self._medians(*self._prepare(X), self.n_estimators_)
+        table, backend = self._prepare(X)
+        if not is_cpu(backend):
+            return self._medians(table, backend, self.n_estimators_)
+        with backend:
+            medians = self._prepared_medians()
+            return move(medians.predict(backend, table, None, medians.of_ranks), *place_of(table))
 
     def predict_row(self, row: Any) -> Any:
         """`predict` for one row, given as a sequence or as a dict by column name."""
-        kept = served(self)
-        if kept.finish_row is None:
-            votes = self._whole_votes(open_cpu(1), self.n_estimators_)
-            kept.finish_row = partial(_median, votes, ceil(0.5 * int(votes.sum())))
-        # With an output for each tree, the scores are the leaves' values.
-        values = kept.row_walk()(kept.read_row(row), np.zeros(self.n_estimators_))
-        return kept.finish_row(values) + kept.forest.baseline[0]
+        return self._prepared_medians().of_row(served(self).read_row(row))
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """`predict` after each round."""
@@ -253,6 +253,13 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
         return relative_misses(
             backend, data.target_of(0), float(self.forest_.baseline[0]), values[0]
         )
+
+    def _prepared_medians(self) -> PreparedMedians:
+        kept = served(self)
+        if kept.medians is None:
+            votes = self._whole_votes(open_cpu(1), kept.forest.n_rounds)
+            kept.medians = PreparedMedians(kept.forest, self.n_features_in_, votes)
+        return kept.medians
 
     def _whole_votes(self, backend: Backend, n_rounds: int) -> Array:
         # A lone tree may have no vote.
@@ -278,8 +285,3 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
 
 def _median_rows(n_rounds: int) -> int:
     return max(1, MEDIAN_CELLS // n_rounds)
-
-
-def _median(votes: np.ndarray, half: int, values: np.ndarray) -> float:
-    order = values.argsort()
-    return values[order[votes[order].cumsum().searchsorted(half)]]

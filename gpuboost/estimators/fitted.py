@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
@@ -85,12 +84,12 @@ class ForestEstimator(Explanations, StorageMixin, ExportMixin, BaseEstimator):
     ) -> Array:
         offset, forest = self._read_offset(table, offset), self.forest_
 
-        def result(scores: list[Array]) -> Array:
+        def result(scores: Any) -> Array:
             moved = move(finish(backend, scores, forest.n_rounds), *place_of(table))
             return moved if then is None else then(moved)
 
         with backend:
-            if is_cpu(backend) and not issparse(table):
+            if is_cpu(backend):
                 return served(self).predict(backend, table, offset, result)
             features = forest.features.of(table)
             return result(Predictor(backend, forest).scores(features, columns_on(backend, offset)))
@@ -145,7 +144,13 @@ class ForestEstimator(Explanations, StorageMixin, ExportMixin, BaseEstimator):
 
 def raw_scores(backend: Backend, scores: list[Array], n_rounds: int) -> Array:
     """As (rows,) for one output, and (rows, outputs) for more."""
-    return scores[0] if len(scores) == 1 else backend.xp.stack(scores, axis=1)
+    return scores[0] if len(scores) == 1 else side_by_side(backend, scores)
+
+
+def side_by_side(backend: Backend, columns: list[Array]) -> Array:
+    return (
+        columns.T.copy() if isinstance(columns, np.ndarray) else backend.xp.stack(columns, axis=1)
+    )
 
 
 def on_host_if_array(value: Any) -> Any:

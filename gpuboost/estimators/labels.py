@@ -12,7 +12,7 @@ from gpuboost.backend.operands import Array
 from gpuboost.backend.protocol import Backend
 from gpuboost.data.dataset import CheckedRows
 from gpuboost.data.vectors import encode_labels, find_classes
-from gpuboost.estimators.fitted import ForestEstimator, on_host_if_array, raw_scores
+from gpuboost.estimators.fitted import ForestEstimator, on_host_if_array, raw_scores, side_by_side
 from gpuboost.estimators.rows import row_predictions, row_scores
 from gpuboost.losses.metrics import likeliest_class
 
@@ -62,7 +62,7 @@ class ForestClassifier(ClassifierMixin, ForestEstimator):
         return raw_scores(backend, scores, n_rounds)
 
     def _probabilities(self, backend: Backend, scores: list[Array], n_rounds: int) -> Array:
-        return backend.xp.stack(self._link.predictions(backend, scores), axis=1)
+        return side_by_side(backend, self._link.predictions(backend, scores))
 
     def _likeliest(self, backend: Backend, scores: list[Array], n_rounds: int) -> Array:
         return likeliest_class(backend, scores, len(self.classes_))

@@ -9,9 +9,9 @@ from gpuboost.backend.operands import Array, Namespace
 from gpuboost.backend.selector import open_cpu
 from gpuboost.data.vectors import MAX_MAGNITUDE
 from gpuboost.estimators.served import served
-from gpuboost.losses.links import Identity, Link, Rearranged, Softmax, WithinFormula
+from gpuboost.losses.links import Identity, Link, Softmax, WithinFormula
 
-MAX_FUSED_OUTPUTS, MAX_FUSED_QUANTILES = 128, 32
+MAX_FUSED_OUTPUTS = 32
 """Up to so many, a link becomes one formula. More would take long to compile."""
 
 Rescale = Callable[[list[Array], Array], list[Array]]
@@ -52,17 +52,17 @@ def _row_link(
     link: Link, n_outputs: int, rescale: Rescale | None, scale: float
 ) -> Callable[[np.ndarray], np.ndarray]:
     def on(backend: Any, scores: Any, scale: Any) -> list[Array]:
-        return link.predictions(backend, rescale(list(scores), scale) if rescale else list(scores))
+        return link.predictions(backend, rescale(scores, scale) if rescale else scores)
 
     def formula(xp: Namespace, scores: tuple[Array, ...], scale: Array) -> tuple[Array, ...]:
         return tuple(on(WithinFormula(xp), scores, scale))
 
     def step_by_step(scores: np.ndarray) -> np.ndarray:
         with open_cpu(1) as backend:
-            return np.concatenate(on(backend, scores[:, None], scale))
+            return np.asarray(on(backend, scores[:, None], scale))[:, 0]
 
     if isinstance(link, Identity):
         return np.asarray
-    if n_outputs > (MAX_FUSED_QUANTILES if isinstance(link, Rearranged) else MAX_FUSED_OUTPUTS):
+    if n_outputs > MAX_FUSED_OUTPUTS:
         return step_by_step
     return open_cpu(1).row_formula(formula, n_outputs, scale)

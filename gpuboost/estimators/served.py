@@ -11,6 +11,7 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.estimators.parameters import RULES, check_parameters, count_threads
+from gpuboost.model.medians import PreparedMedians
 from gpuboost.model.prepared import PreparedForest
 from gpuboost.model.row_reader import RowReader
 
@@ -25,6 +26,7 @@ class Served(PreparedForest):
         super().__init__(estimator.forest_, estimator._schema.n_features)
         self.read_row = RowReader(estimator._schema, type(estimator).__name__).read
         self.finish_row: Callable[..., Any] | None = None
+        self.medians: PreparedMedians | None = None
         self._threads: tuple[Any, int] = None, 0
         key, remove = id(estimator), _SERVED.pop
         self._watch = weakref.ref(estimator, lambda _: remove(key, None))

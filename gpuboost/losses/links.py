@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
+
 from gpuboost.backend.operands import Array, Formula, Namespace
 from gpuboost.backend.protocol import Backend
 from gpuboost.backend.serving import fixed
@@ -10,7 +12,10 @@ from gpuboost.backend.serving import fixed
 
 class Link(Protocol):
     def predictions(self, backend: Backend, scores: list[Array]) -> list[Array]:
-        """One array for each target or quantile, or one probability for each class."""
+        """One array for each target or quantile, or one probability for each class.
+
+        A NumPy matrix may stand for either list.
+        """
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,12 @@ class Logit:
 @dataclass(frozen=True)
 class Softmax:
     def predictions(self, backend: Backend, scores: list[Array]) -> list[Array]:
+        if isinstance(scores, np.ndarray):  # so few rows that a call for each class would be dear
+            powers = backend.apply(_exp, (scores - scores.max(axis=0)).ravel()).reshape(
+                scores.shape
+            )
+            # Unlike a sum, a running sum is bound to add the classes in order.
+            return powers / powers.cumsum(axis=0)[-1]
         peak, total = softmax_normaliser(backend, scores)
         return [backend.apply(softmax, score, peak, total) for score in scores]
 

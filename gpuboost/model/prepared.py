@@ -8,13 +8,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
-from gpuboost.backend.arrays import to_host
+from gpuboost.backend.arrays import is_foreign, to_host
 from gpuboost.backend.operands import Array
 from gpuboost.backend.selector import open_cpu
 from gpuboost.backend.serving import HostForest, RowWalk, ServingBackend
 from gpuboost.model.forest import Forest
 from gpuboost.model.predictor import goes_left, trees_of
+from gpuboost.model.sparse_rows import dense_pieces
 
 PIECE_CELLS = 2**18
 """Rows times the features and scores that are made for them, for each thread."""
@@ -27,7 +29,8 @@ PIECE_ROWS = 256
 class PreparedForest:
     def __init__(self, forest: Forest, n_columns: int) -> None:
         self.forest, self._n_columns = forest, n_columns
-        self._packed: Any = None
+        self._for_dense: Any = None
+        self._for_sparse: tuple[np.ndarray, Any] | None = None
         self._row_walk: RowWalk | None = None
 
     def predict(
@@ -35,17 +38,22 @@ class PreparedForest:
         backend: ServingBackend,
         table: Array,
         offset: Array | None,
-        finish: Callable[[list[np.ndarray]], Array],
+        finish: Callable[[np.ndarray], Array],
     ) -> Array:
-        """`finish` of the scores of a dense table. For NumPy's, that goes piece by piece."""
-        n_rows = table.shape[0]
-        step = self._piece_rows(backend.n_threads) if isinstance(table, np.ndarray) else n_rows
-        table, offset = to_host(table), None if offset is None else to_host(offset)
-        if n_rows <= step:
-            return finish(self._scores(backend, table, offset))
-        for rows in _slices(n_rows, step):
-            own = None if offset is None else offset[rows]
-            piece = finish(self._scores(backend, table[rows], own))
+        """`finish` of the scores [outputs, rows], piece by piece if it gives NumPy's arrays."""
+        forest, n_rows, start = self.forest, table.shape[0], 0
+        offset = None if offset is None else to_host(offset)
+        packed, pieces = self._pieces(backend, table)
+        for features in pieces:
+            rows = slice(start, start := start + len(features))
+            scores = np.empty((forest.n_outputs, len(features)))
+            scores[:] = forest.baseline[:, None]
+            if offset is not None:
+                scores += offset[rows].T
+            backend.add_packed_values(features, packed, scores)
+            piece = finish(scores)
+            if len(features) == n_rows:
+                return piece
             if not rows.start:
                 result = np.empty((n_rows, *piece.shape[1:]), piece.dtype)
             result[rows] = piece
@@ -59,18 +67,21 @@ class PreparedForest:
             )
         return self._row_walk
 
-    def _scores(
-        self, backend: ServingBackend, table: np.ndarray, offset: np.ndarray | None
-    ) -> list[np.ndarray]:
-        forest = self.forest
-        scores = np.empty((forest.n_outputs, len(table)))
-        scores[:] = forest.baseline[:, None]
-        if offset is not None:
-            scores += offset.T
-        if self._packed is None:
-            self._packed = backend.pack(self._on_host())
-        backend.add_packed_values(forest.features.of(table), self._packed, scores)
-        return list(scores)
+    def _pieces(self, backend: ServingBackend, table: Array) -> tuple[Any, Iterator[np.ndarray]]:
+        """A packed forest, and at least one matrix of the features that it reads."""
+        features, step = self.forest.features, self._piece_rows(backend.n_threads)
+        if issparse(table):
+            if self._for_sparse is None:
+                used, places = np.unique(self.forest.nodes.feature, return_inverse=True)
+                self._for_sparse = used, backend.pack(self._on_host(places.astype(np.int32)))
+            used, packed = self._for_sparse
+            return packed, (piece for _, piece in dense_pieces(features.of(table), used, step))
+        if self._for_dense is None:
+            self._for_dense = backend.pack(self._on_host())
+        if table.shape[0] <= step or is_foreign(table):
+            return self._for_dense, iter([features.of(to_host(table))])
+        starts = range(0, len(table), step)
+        return self._for_dense, (features.of(table[start : start + step]) for start in starts)
 
     def _piece_rows(self, n_threads: int) -> int:
         forest, features = self.forest, self.forest.features
@@ -78,10 +89,7 @@ class PreparedForest:
         n_rows = min(PIECE_CELLS // width, PIECE_WALKS // max(1, len(forest.tree_sizes)))
         return n_threads * PIECE_ROWS * max(1, n_rows // PIECE_ROWS)
 
-    def _on_host(self) -> HostForest:
-        forest = self.forest
-        return HostForest(goes_left, trees_of(forest), forest.roots, forest.nodes.value)
-
-
-def _slices(n_rows: int, step: int) -> Iterator[slice]:
-    return (slice(start, start + step) for start in range(0, n_rows, step))
+    def _on_host(self, feature: np.ndarray | None = None) -> HostForest:
+        forest, trees = self.forest, trees_of(self.forest)
+        trees = trees if feature is None else trees._replace(feature=feature)
+        return HostForest(goes_left, trees, forest.roots, forest.nodes.value)

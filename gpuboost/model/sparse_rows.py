@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backend.operands import Array, Formula
-from gpuboost.backend.protocol import Backend, Tree
+from gpuboost.backend.protocol import MAX_ROWS, Backend, Tree
 
 PIECE_CELLS = 2**22
 
@@ -21,7 +21,9 @@ class SparseWalks:
 
     def find_leaves(self, table: Any, goes_left: Formula, trees: Tree, roots: Array) -> Array:
         backend, forest = self._backend, (goes_left, trees._replace(feature=self._places), roots)
-        found = [backend.find_leaves(piece, *forest) for _, piece in self._pieces(table)]
+        found = [
+            backend.find_leaves(piece, *forest) for _, piece in dense_pieces(table, self._used)
+        ]
         return backend.xp.concat(found)
 
     def add_leaf_values(
@@ -36,19 +38,22 @@ class SparseWalks:
         backend, forest = self._backend, (goes_left, trees._replace(feature=self._places), roots)
         added = [
             backend.add_leaf_values(piece, *forest, values, backend.asarray(scores[:, rows]))
-            for rows, piece in self._pieces(table)
+            for rows, piece in dense_pieces(table, self._used)
         ]
         return backend.xp.concat(added, axis=1)
 
-    def _pieces(self, table: Any) -> Iterator[tuple[slice, np.ndarray]]:
-        """At least one. They share an array, in which only stored values are set and cleared."""
-        n_rows, table = table.shape[0], table[:, self._used].tocsr()
-        height = max(1, min(n_rows, PIECE_CELLS // len(self._used)))
-        dense = np.zeros((height, len(self._used)), table.dtype)
-        for start in range(0, max(n_rows, 1), height):
-            bounds = table.indptr[start : start + height + 1]
-            own, count = slice(bounds[0], bounds[-1]), len(bounds) - 1
-            stored = np.arange(count).repeat(np.diff(bounds)), table.indices[own]
-            dense[stored] = table.data[own]
-            yield slice(start, start + count), dense[:count]
-            dense[stored] = 0
+
+def dense_pieces(
+    table: Any, used: np.ndarray, most_rows: int = MAX_ROWS
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """At least one. They share an array, in which only stored values are set and cleared."""
+    n_rows, table = table.shape[0], table[:, used].tocsr()
+    height = max(1, min(n_rows, most_rows, PIECE_CELLS // max(1, len(used))))
+    dense = np.zeros((height, len(used)), table.dtype)
+    for start in range(0, max(n_rows, 1), height):
+        bounds = table.indptr[start : start + height + 1]
+        own, count = slice(bounds[0], bounds[-1]), len(bounds) - 1
+        stored = np.arange(count).repeat(np.diff(bounds)), table.indices[own]
+        dense[stored] = table.data[own]
+        yield slice(start, start + count), dense[:count]
+        dense[stored] = 0
