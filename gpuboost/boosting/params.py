@@ -1,6 +1,6 @@
 """The settings of one fit, with nothing left at "auto" and with columns by position."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,11 @@ class Params:
     def rate_of(self, round_index: int) -> float:
         rate = self.learning_rate
         return rate[round_index] if isinstance(rate, list) else rate
+
+    def cut_to(self, n_rounds: int) -> "Params":
+        rate = self.learning_rate
+        rate = rate[:n_rounds] if isinstance(rate, list) else rate
+        return replace(self, n_estimators=n_rounds, learning_rate=rate)
 
 
 @dataclass(frozen=True)

@@ -42,10 +42,11 @@ class Search:
         data: Dataset,
         loss: Loss,
         scorer: Scorer,
+        verbose: bool,
         params: Params,
         folds: Folds,
     ) -> None:
-        self._backend, self._loss = backend, loss
+        self._backend, self._loss, self._verbose = backend, loss, verbose
         fold = draw_folds(data, folds.n_parts, params.random_state, "search")
         held = [np.flatnonzero(fold == index) for index in range(folds.n_held)]
         self._held = list(map(backend.asarray, held))
@@ -58,12 +59,12 @@ class Search:
             weight = is_kept if data.weight is None else is_kept * data.weight
             self._sets.append(prepare(backend, data._replace(weight=weight), loss, params))
 
-    def run(self, params: Params, patience: int | None, verbose: bool) -> Found:
+    def run(self, params: Params) -> Found:
         """Up to `params.n_estimators` rounds, with all folds in step."""
         boosters = [Booster(self._backend, each, self._loss, params) for each in self._sets]
         best, n_done = Found(inf, 1), 0
-        with tqdm(desc="choosing the rounds", unit="round", disable=not verbose) as bar:
-            while n_done < (stop := min(params.n_estimators, _end(best.n_rounds, patience))):
+        with tqdm(desc="choosing the rounds", unit="round", disable=not self._verbose) as bar:
+            while n_done < (stop := min(params.n_estimators, _end(best.n_rounds))):
                 start, n_done = n_done, min(stop, n_done + 1 + n_done // CHECKS_PER_DOUBLING)
                 for booster in boosters:
                     for index in range(start, n_done):
@@ -80,5 +81,6 @@ class Search:
         return self._sign * self._measure(pooled)
 
 
-def _end(best_round: int, patience: int | None) -> int:
-    return best_round + (patience or 15 + best_round // 4)
+def _end(best_round: int) -> int:
+    """The round at which to give up hope of a better one."""
+    return 15 + best_round + best_round // 4

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backend.protocol import Backend, BinEdges, Bins
+from gpuboost.backend.protocol import Backend, Bins
 from gpuboost.boosting.levels import encode_levels
 from gpuboost.boosting.params import AdaBoostParams, Params
-from gpuboost.data.binning import bin_table
+from gpuboost.data.binning import Edges, bin_table
 from gpuboost.data.dataset import Dataset
 from gpuboost.losses.base import Loss
 from gpuboost.model.forest import Forest
@@ -18,7 +18,7 @@ class TrainingSet(NamedTuple):
     data: Dataset
     """Its table holds features, and no longer the user's columns."""
     bins: Bins
-    edges: BinEdges
+    edges: Edges
     usable: np.ndarray
     """The features that new trees may split on."""
     so_far: Forest

@@ -4,25 +4,27 @@ import warnings
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from math import nan
 from typing import Any, ClassVar, NamedTuple, Self
 
 from sklearn.utils import Tags
 
 from gpuboost.backend.arrays import on_its_arguments_gpu
-from gpuboost.backend.operands import Array, identity
+from gpuboost.backend.operands import Array
 from gpuboost.backend.selector import open_backend, requested_backend
 from gpuboost.boosting.gradient import boost
 from gpuboost.boosting.monitor import History, Monitor
 from gpuboost.boosting.params import Params
+from gpuboost.boosting.search import Search
 from gpuboost.data.dataset import Arguments, CheckedRows
 from gpuboost.data.schema import Schema
+from gpuboost.estimators.defaults import MAX_ROUNDS, shape_of, tune
 from gpuboost.estimators.fitted import ForestEstimator
 from gpuboost.estimators.inputs import NamedRows, read_sets
 from gpuboost.estimators.offsets import check_offset_width, offset_from_column
 from gpuboost.estimators.parameters import RULES, Rule, check_parameters, count_threads
-from gpuboost.estimators.resolve import Situation, resolve, with_penalty_units
-from gpuboost.losses.averages import weighted_mean
+from gpuboost.estimators.resolve import Situation, is_auto, left_to_choose, resolve
 from gpuboost.losses.base import Loss
 from gpuboost.losses.links import Softmax
 from gpuboost.losses.metrics import Scorer, find_scorers
@@ -54,7 +56,7 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
     reg_alpha: float = 0.0
     reg_gamma: float = 0.0
     subsample: float | str = "auto"
-    colsample_bytree: float = 1.0
+    colsample_bytree: float | str = "auto"
     colsample_bynode: float | str = "auto"
     categorical_features: Any = None
     monotone_constraints: Any = None
@@ -143,19 +145,20 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
         rows = _finish(training, task, params, schema)
         watched = {name: _finish(each, task, params, schema) for name, each in sets.items()}
 
-        n_trees = (params.n_estimators - situation.n_done) * loss.n_outputs
-        cell_visits = rows.table.shape[0] * schema.n_features * n_trees
+        n_rounds = params.n_estimators - situation.n_done
+        n_rounds = min(n_rounds, MAX_ROUNDS) if is_auto(self.n_estimators) else n_rounds
+        cell_visits = rows.table.shape[0] * schema.n_features * n_rounds * loss.n_outputs
         with open_backend(
             backend_name, rows.table, count_threads(self.n_jobs), cell_visits
         ) as backend:
             data = rows.on(backend)
             validation = {name: each.on(backend) for name, each in watched.items()}
-            mean_weight = (
-                1.0 if data.weight is None else weighted_mean(backend, None, identity, data.weight)
-            )
-            params = with_penalty_units(
-                params, given, situation, mean_weight, loss.typical_hessian(backend, data)
-            )
+            if so_far is None:
+                # Nothing tells what a loss of the user's own measures, unless they name a metric.
+                can_score = params.loss != "custom" or not is_auto(self.eval_metric)
+                search = partial(Search, backend, rows, data, loss, scorers[-1], bool(self.verbose))
+                shape = shape_of(backend, data, loss, params.method)
+                params = tune(params, left_to_choose(given), shape, search if can_score else None)
             monitor = Monitor(
                 params.n_estimators,
                 params.early_stopping_rounds,

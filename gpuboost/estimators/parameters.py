@@ -93,7 +93,7 @@ RULES = {
     "reg_alpha": NOT_NEGATIVE,
     "reg_gamma": NOT_NEGATIVE,
     "subsample": AUTO | SHARE,
-    "colsample_bytree": SHARE,
+    "colsample_bytree": AUTO | SHARE,
     "colsample_bynode": AUTO | SHARE,
     "categorical_features": NONE | COLUMNS,
     "monotone_constraints": NONE | MAPPING | LIST,

@@ -1,7 +1,6 @@
-"""Where "auto" becomes a value, and parameters are checked against one another."""
+"""Checks parameters against one another, and gives "auto" plain values for `tune` to improve."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -9,9 +8,11 @@ import numpy as np
 
 from gpuboost.boosting.params import Params
 from gpuboost.data.schema import Kind, Schema
+from gpuboost.estimators.defaults import PLAIN_ROUNDS
 from gpuboost.estimators.parameters import NOT_NEGATIVE, draw_seed, is_list
 
 MAX_GROUPS = 1000
+MOST_ROUNDS = 5000
 
 
 class Situation(NamedTuple):
@@ -51,14 +52,16 @@ def resolve(given: dict[str, Any], situation: Situation) -> Params:
         value = earlier.get(name, automatic) if is_auto(given[name]) else given[name]
         return value.item() if isinstance(value, np.generic) else value
 
-    if not has_validation and not is_auto(given["eval_metric"]):
-        raise ValueError("eval_metric needs validation data: pass X_val and y_val to fit")
+    finds_rounds = "n_estimators" in left_to_choose(given)
+    if not has_validation and not is_auto(given["eval_metric"]) and (n_done or not finds_rounds):
+        raise ValueError(
+            "eval_metric has nothing to score: pass X_val and y_val to fit, "
+            'or leave n_estimators at "auto"'
+        )
     # A number of rounds that the user sets is obeyed, unless they ask for early stopping too.
     rate, patience = given["learning_rate"], given["early_stopping_rounds"]
     if is_auto(patience):
-        patience = (
-            50 if has_validation and is_auto(given["n_estimators"]) and not is_list(rate) else None
-        )
+        patience = 50 if has_validation and finds_rounds else None
     elif patience is not None and not has_validation:
         raise ValueError("early_stopping_rounds needs validation data: pass X_val and y_val to fit")
     if patience is not None and callable(given["loss"]) and is_auto(given["eval_metric"]):
@@ -67,7 +70,9 @@ def resolve(given: dict[str, Any], situation: Situation) -> Params:
             "or set n_estimators and leave early_stopping_rounds out"
         )
     if is_auto(n_rounds := given["n_estimators"]):
-        n_rounds = len(rate) if is_list(rate) else n_done + (100 if patience is None else 5000)
+        n_rounds = len(rate) if is_list(rate) else n_done + MOST_ROUNDS
+        if n_done and patience is None and not is_list(rate):
+            n_rounds = n_done + PLAIN_ROUNDS
     if n_done and n_rounds <= n_done:
         raise ValueError(
             f"with warm_start, n_estimators must exceed the {n_done} rounds so far; got {n_rounds}"
@@ -93,7 +98,7 @@ def resolve(given: dict[str, Any], situation: Situation) -> Params:
         reg_alpha=float(given["reg_alpha"]),
         reg_gamma=float(given["reg_gamma"]),
         subsample=float(chosen("subsample", 1.0)),
-        colsample_bytree=float(given["colsample_bytree"]),
+        colsample_bytree=float(chosen("colsample_bytree", 1.0)),
         colsample_bynode=float(chosen("colsample_bynode", 1.0)),
         categorical_features=list(schema.levels),
         monotone_constraints=_directions(given["monotone_constraints"], schema),
@@ -119,18 +124,10 @@ def resolve(given: dict[str, Any], situation: Situation) -> Params:
     return params
 
 
-def with_penalty_units(
-    params: Params, given: dict[str, Any], situation: Situation, mean_weight: float, hessian: float
-) -> Params:
-    """Scale the automatic penalties to a row, or weights such as 1/n would forbid every split."""
-    row_weight = min(1.0, mean_weight)
-    units = {
-        "reg_lambda": row_weight * hessian,
-        "min_child_weight": row_weight * (hessian if params.method == "newton" else 1.0),
-    }
-    automatic = [name for name in units if is_auto(given[name]) and not situation.earlier]
-    scaled: dict[str, Any] = {name: getattr(params, name) * units[name] for name in automatic}
-    return replace(params, **scaled)
+def left_to_choose(given: dict[str, Any]) -> set[str]:
+    """A list of rates settles the rounds, and a limit on leaves lifts the one on depth."""
+    settled = {"n_estimators": is_list(given["learning_rate"]), "max_depth": given["max_leaves"]}
+    return {name for name, value in given.items() if is_auto(value) and not settled.get(name)}
 
 
 def _rates(rate: Any, n_rounds: int) -> float | list[float]:
