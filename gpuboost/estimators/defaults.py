@@ -118,29 +118,37 @@ def _by_shape(params: Params, automatic: set[str], shape: Shape) -> Params:
 
 
 def _shallow(shape: Shape) -> dict[str, Any]:
-    """For a noisy target, or one that is nearly a sum of the columns' effects."""
-    depth = 2 + sum(shape.n_rows > size for size in (500, 5000, 100_000))
-    return _recipe(shape, depth, 0.6 if shape.n_rows <= 5000 else 0.8, 0.4, 5.0)
+    """For a noisy target, or one to which many columns each add a little."""
+    depth = 2 + _steps(shape, 500 / shape.n_outputs, 5000 / shape.n_outputs, 100_000)
+    per_node = min(0.4, 1.5 / sqrt(shape.n_columns))
+    return _recipe(shape, depth, 0.6 if shape.n_rows <= 5000 else 0.8, per_node)
 
 
 def _middling(shape: Shape) -> dict[str, Any]:
-    depth = 4 + sum(shape.n_rows > size for size in (500, 5000, 100_000))
-    return _recipe(shape, depth, 0.8 if shape.n_rows <= 5000 else 1.0, 0.5, 5.0)
+    depth = 4 + _steps(shape, 500, 5000, 100_000)
+    return _recipe(shape, depth, 0.8 if shape.n_rows <= 5000 else 1.0, 0.5)
 
 
 def _deep(shape: Shape) -> dict[str, Any]:
-    depth = 5 + sum(shape.n_rows > size for size in (500, 10_000, 25_000, 200_000))
-    return _recipe(shape, depth, 0.8 if shape.n_rows <= 2000 else 1.0, 0.4, 5.0)
+    """For a target that depends on how columns interact."""
+    depth = 5 + _steps(shape, 500, 10_000, 25_000, 200_000)
+    return _recipe(shape, depth, 0.8 if shape.n_rows <= 2000 else 1.0, 0.4)
 
 
-def _recipe(shape: Shape, depth: int, rows: float, columns: float, l2: float) -> dict[str, Any]:
+def _steps(shape: Shape, *sizes: float) -> int:
+    return sum(shape.n_rows > size for size in sizes)
+
+
+def _recipe(shape: Shape, depth: int, rows: float, per_node: float) -> dict[str, Any]:
+    """`rows` and `per_node` are the shares of the rows and the columns that a node sees."""
+    per_node = min(1.0, max(per_node, 3 / shape.n_columns))
+    per_tree = min(1.0, 4 * per_node)  # what a tree leaves out need not be added up
     return {
         "max_depth": depth,
         "subsample": rows,
-        # Of a wide table a tree can do with a part, which saves adding up the rest.
-        "colsample_bytree": _rounded(min(1.0, max(0.25, 50 / shape.n_columns))),
-        "colsample_bynode": _rounded(min(1.0, max(columns, 3 / shape.n_columns))),
-        "reg_lambda": l2 if shape.rate_unit == 1 else 1.0,
+        "colsample_bytree": _rounded(per_tree),
+        "colsample_bynode": _rounded(per_node / per_tree),
+        "reg_lambda": 5.0 if shape.rate_unit == 1 else 2.0,  # a class's hessians are small
         "min_child_weight": 0.1,
     }
 

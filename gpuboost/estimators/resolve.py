@@ -88,7 +88,7 @@ def resolve(given: dict[str, Any], situation: Situation) -> Params:
         **_loss_settings(given),
         method=given["method"],
         n_estimators=int(n_rounds),
-        learning_rate=_rates(rate, int(n_rounds)),
+        learning_rate=_after_earlier(_rates(rate, int(n_rounds)), int(n_rounds), situation),
         max_depth=chosen("max_depth", 6 if max_leaves is None else None),
         max_leaves=None if max_leaves is None else int(max_leaves),
         max_bins=int(given["max_bins"]),
@@ -142,6 +142,14 @@ def _rates(rate: Any, n_rounds: int) -> float | list[float]:
                 f"learning_rate({index}) must be {NOT_NEGATIVE.description}; got {value!r}"
             )
     return [float(value) for value in rates]
+
+
+def _after_earlier(rate: Any, n_rounds: int, situation: Situation) -> float | list[float]:
+    """In a warm start, the rounds so far keep the rates that they were fitted at."""
+    earlier, n_done = situation.earlier.get("learning_rate", rate), situation.n_done
+    if earlier == rate:
+        return rate
+    return [*np.resize(earlier, n_done).tolist(), *np.resize(rate, n_rounds)[n_done:].tolist()]
 
 
 def _directions(constraints: Any, schema: Schema) -> list[int] | None:
