@@ -28,7 +28,7 @@ MAX_FLAGS = 4
 MAX_DISTINCT_RANKS = 16
 """Up to this many levels, even those of equal size get different ranks."""
 MAX_STATISTICS = 16
-"""With more outputs than this, those of the largest hessians have one."""
+"""Of more classes, the commonest have one, and one more feature names each level's favourite."""
 
 
 class Encoded(NamedTuple):
@@ -95,14 +95,33 @@ def _learn(
         n_rows, rows[-1] = int(rows.sum()), 0  # missing values stay missing
         for by_level in _without_target(rows.sum(axis=1)):
             yield _Lookup(column, by_level, by_level.repeat(FOLDS), cell)
-        if np.count_nonzero(rows.any(axis=1)) <= MAX_FLAGS or not _outside(rows)[rows > 0].any():
+        n_folds_met = np.count_nonzero(rows, axis=1)
+        if np.count_nonzero(n_folds_met) <= MAX_FLAGS or n_folds_met.max() < 2:
             continue
-        for pair in derivatives():
-            g, h = totals(identity, pair)
-            prior = max(1.0, PRIOR_ROWS * int(h.sum()) / n_rows)
-            by_level = _step(g.sum(axis=1), h.sum(axis=1) + prior, rows.sum(axis=1))
-            by_cell = _step(_outside(g), _outside(h) + prior, _outside(rows))
-            yield _Lookup(column, by_level, by_cell.ravel(), cell)
+        for by_level, by_cell in _statistics(totals, derivatives(), rows, n_rows, baseline):
+            yield _Lookup(column, by_level, by_cell, cell)
+
+
+def _statistics(
+    totals: Any, derivatives: Any, rows: np.ndarray, n_rows: int, baseline: list[float]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each from all rows by level, and from the other folds' rows by level and fold."""
+
+    def finished(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values = np.where(_whole_and_outside(rows) > 0, values, np.nan).astype(np.float32)
+        return values[:, 0].copy(), values[:, 1:].ravel()
+
+    commonest = np.argsort(np.negative(baseline), kind="stable")[:MAX_STATISTICS]
+    strongest, favourite = np.full((2, len(rows), 1 + FOLDS), np.inf)
+    for output, (pair, scale) in enumerate(derivatives):
+        g, h = map(_whole_and_outside, totals(identity, pair))
+        if output in commonest:
+            yield finished(-g / (h + max(1.0, PRIOR_ROWS * int(h[:, 0].sum()) / n_rows)))
+        if len(baseline) > MAX_STATISTICS:
+            favourite[g / scale < strongest] = output
+            strongest = np.minimum(strongest, g / scale)
+    if len(baseline) > MAX_STATISTICS:
+        yield finished(favourite)
 
 
 def _cells(level: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, int]:
@@ -116,12 +135,10 @@ def _totals(backend: Backend, cell: Array, n_levels: int, *formula: Any) -> list
     return [np.array(to_host(each)).reshape(n_levels, FOLDS) for each in sums]
 
 
-def _outside(by_fold: np.ndarray) -> np.ndarray:
-    return by_fold.sum(axis=1, keepdims=True) - by_fold
-
-
-def _step(g: np.ndarray, h: np.ndarray, n_rows: np.ndarray) -> np.ndarray:
-    return np.where(n_rows > 0, -g / h, np.nan).astype(np.float32)
+def _whole_and_outside(by_fold: np.ndarray) -> np.ndarray:
+    """Each level's total, and then its total without each fold."""
+    whole = by_fold.sum(axis=1, keepdims=True)
+    return np.hstack([whole, whole - by_fold])
 
 
 def _without_target(rows: np.ndarray) -> list[np.ndarray]:
@@ -144,18 +161,18 @@ def _without_target(rows: np.ndarray) -> list[np.ndarray]:
 
 def _whole_derivatives(
     backend: Backend, data: Dataset, loss: Loss, baseline: list[float]
-) -> list[tuple[Array, Array]]:
-    """By output, the rows' weighted gradients and hessians under the constant model, as int64."""
+) -> list[tuple[Any, float]]:
+    """By output, the weighted derivatives under the constant model as int64, and G's scale."""
     xp, found = backend.xp, []
     zeros = xp.zeros(data.n_rows, dtype=xp.float64, device=backend.device)
     scores = [shifted(zeros + constant, data.offset_of(k)) for k, constant in enumerate(baseline)]
     for operands in loss.operands(backend, data, scores):
         pair = backend.apply(loss.derivatives, *operands)
         pair, largest = backend.apply(_weighted, pair, data.weight)
-        whole = backend.apply(_whole, pair, largest, row_bits(data.n_rows))
-        found.append((-float(to_host(largest[1])), whole))
-        found = sorted(found, key=lambda entry: entry[0])[:MAX_STATISTICS]
-    return [whole for _, whole in found]
+        scales = [backend.apply(scale_for, each, row_bits(data.n_rows)) for each in largest]
+        whole = tuple(backend.apply(to_wide, *each) for each in zip(pair, scales, strict=True))
+        found.append((whole, float(to_host(scales[0]))))
+    return found
 
 
 def _presence(xp: Namespace, target: Array, weight: Array | None) -> tuple[Array]:
@@ -166,8 +183,3 @@ def _presence(xp: Namespace, target: Array, weight: Array | None) -> tuple[Array
 def _weighted(xp: Namespace, pair: Any, weight: Array | None) -> tuple[Any, Any]:
     pair = pair if weight is None else tuple(value * weight for value in pair)
     return pair, tuple(map(Max, pair))
-
-
-def _whole(xp: Namespace, pair: Any, largest: Any, bits: Array) -> tuple[Array, ...]:
-    scales = (scale_for(xp, each, bits) for each in largest)
-    return tuple(to_wide(xp, *each) for each in zip(pair, scales, strict=True))

@@ -17,6 +17,8 @@ from gpuboost.losses.metrics import Scorer
 
 CHECKS_PER_DOUBLING = 12
 """Held-out rows are scored after every round at first, and then ever more rarely."""
+LUCK = 5
+"""On pure noise, the best round can seem to save this many rows' worth of the loss."""
 
 
 class Folds(NamedTuple):
@@ -30,6 +32,8 @@ class Found(NamedTuple):
     error: float
     """The held-out metric, negated if greater is better."""
     n_rounds: int
+    trust: float
+    """The share of its gain over the constant model that is beyond what luck often gives."""
 
 
 class Search:
@@ -51,6 +55,7 @@ class Search:
         held = [np.flatnonzero(fold == index) for index in range(folds.n_held)]
         self._held = list(map(backend.asarray, held))
         pooled = rows._replace(table=None).take(np.concatenate(held)).on(backend)
+        self._n_held_rows = pooled.n_rows
         self._measure = scorer.bind(backend, pooled)
         self._sign = -1 if scorer.greater_is_better else 1
         self._sets = []
@@ -62,18 +67,19 @@ class Search:
     def run(self, params: Params) -> Found:
         """Up to `params.n_estimators` rounds, with all folds in step."""
         boosters = [Booster(self._backend, each, self._loss, params) for each in self._sets]
-        best, n_done = Found(inf, 1), 0
+        constant, least, best_round, n_done = self._error(boosters), inf, 1, 0
         with tqdm(desc="choosing the rounds", unit="round", disable=not self._verbose) as bar:
-            while n_done < (stop := min(params.n_estimators, _end(best.n_rounds))):
+            while n_done < (stop := min(params.n_estimators, _end(best_round))):
                 start, n_done = n_done, min(stop, n_done + 1 + n_done // CHECKS_PER_DOUBLING)
                 for booster in boosters:
                     for index in range(start, n_done):
                         for _ in booster.round(index):
                             pass
-                if (error := self._error(boosters)) < best.error:
-                    best = Found(error, n_done)
+                if (error := self._error(boosters)) < least:
+                    least, best_round = error, n_done
                 bar.update(n_done - start)
-        return best
+        gain, luck = constant - least, abs(constant) * LUCK / self._n_held_rows
+        return Found(least, best_round, 1 - luck / gain if gain > luck else 0.0)
 
     def _error(self, boosters: list[Booster]) -> float:
         xp, by_output = self._backend.xp, zip(*(b.rows.scores for b in boosters), strict=True)

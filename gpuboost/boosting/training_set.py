@@ -1,6 +1,5 @@
 """What is learnt from the training rows before any tree: the constant, the features, the bins."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +41,7 @@ def prepare(
         earlier.features if earlier else None,
     )
     bins, edges = bin_table(backend, table, data.weight, params.max_bins, params.random_state)
-    so_far = replace(earlier, features=features) if earlier else Forest.constant(baseline, features)
+    so_far = earlier.with_features(features) if earlier else Forest.constant(baseline, features)
     if isinstance(params, Params):
         usable = usable[features.column[usable] != params.offset_column]
     return TrainingSet(data._replace(table=table), bins, edges, usable, so_far)

@@ -79,7 +79,8 @@ def read_labels(values: Any, n_rows: int, argument: str) -> Array:
     """A vector of class labels: words, booleans or whole numbers, with none missing."""
     labels = read_vector(values, n_rows, argument)
     xp, _ = place_of(labels)
-    if xp is np and labels.dtype == object:
+    if xp is np and labels.dtype.kind in "OT":
+        labels = labels.astype(object, copy=False)
         require(~pd.isna(labels), labels, argument, "must not have missing labels")
         if (kind := pd.api.types.infer_dtype(labels)) not in ("string", "bytes"):
             if kind in ("mixed", "mixed-integer"):

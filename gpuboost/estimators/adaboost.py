@@ -103,7 +103,7 @@ class AdaBoost(ForestEstimator, metaclass=ABCMeta):
             forest, errors, votes = adaboost(
                 backend, data, loss, make_learner, params, bool(self.verbose)
             )
-        self._keep_model(forest, schema, backend)
+        self._keep_model(forest, schema, backend.name)
         self.__dict__.update(attributes)
         self.params_ = asdict(params)
         self.estimator_errors_, self.estimator_weights_ = np.array(errors), np.array(votes)

@@ -93,7 +93,9 @@ def tune(
     ]
     best, params = min(zip(found, candidates, strict=True), key=lambda pair: pair[0].error)
     is_unfinished = best.n_rounds > 0.9 * len(rates)
-    distance = (MUCH_FURTHER if is_unfinished else FURTHER) * fsum(rates[: best.n_rounds])
+    distance = (
+        (MUCH_FURTHER if is_unfinished else FURTHER) * best.trust * fsum(rates[: best.n_rounds])
+    )
 
     if "learning_rate" in automatic:
         rate = min(
@@ -110,7 +112,7 @@ def _by_shape(params: Params, automatic: set[str], shape: Shape) -> Params:
     settings, stops_early = _middling(shape), params.early_stopping_rounds is not None
     if params.n_estimators < MIN_ROUNDS_TO_SAMPLE:  # too few trees for the draws to average out
         settings |= {"subsample": 1.0, "colsample_bytree": 1.0, "colsample_bynode": 1.0}
-    rate = sqrt(sqrt(shape.n_rows)) / params.n_estimators
+    rate = (5 + 0.7 * sqrt(sqrt(shape.n_rows))) / params.n_estimators
     rate = min(max(rate, 0.05 if stops_early else 0), HIGH_RATE)
     return _with(
         params, settings | {"learning_rate": _rounded(rate * shape.rate_unit)}, automatic, shape
@@ -119,24 +121,29 @@ def _by_shape(params: Params, automatic: set[str], shape: Shape) -> Params:
 
 def _shallow(shape: Shape) -> dict[str, Any]:
     """For a noisy target, or one to which many columns each add a little."""
-    depth = 2 + _steps(shape, 500 / shape.n_outputs, 5000 / shape.n_outputs, 100_000)
+    depth = max(2 + _steps(shape, 500, 5000, 100_000), min(3, shape.n_outputs))
     per_node = min(0.4, 1.5 / sqrt(shape.n_columns))
     return _recipe(shape, depth, 0.6 if shape.n_rows <= 5000 else 0.8, per_node)
 
 
 def _middling(shape: Shape) -> dict[str, Any]:
-    depth = 4 + _steps(shape, 500, 5000, 100_000)
-    return _recipe(shape, depth, 0.8 if shape.n_rows <= 5000 else 1.0, 0.5)
+    """For when nothing is known of the target."""
+    depth = 4 + sum(shape.n_rows > size for size in (500, 5000, 100_000)) + (shape.rate_unit > 1)
+    recipe = _recipe(shape, depth, 0.8 if shape.n_rows <= 5000 else 1.0, 0.5)
+    return recipe | {"reg_lambda": 2.0 if shape.rate_unit == 1 else 1.0}
 
 
 def _deep(shape: Shape) -> dict[str, Any]:
     """For a target that depends on how columns interact."""
     depth = 5 + _steps(shape, 500, 10_000, 25_000, 200_000)
-    return _recipe(shape, depth, 0.8 if shape.n_rows <= 2000 else 1.0, 0.4)
+    if shape.n_outputs > 1:  # with few rounds for each, draws of rows don't average out
+        return _recipe(shape, depth, 1.0, min(0.4, 1.5 / sqrt(shape.n_columns)))
+    per_node = min(0.4, 3 / sqrt(shape.n_columns))
+    return _recipe(shape, depth, 0.8 if shape.n_rows <= 2000 else 1.0, per_node)
 
 
 def _steps(shape: Shape, *sizes: float) -> int:
-    return sum(shape.n_rows > size for size in sizes)
+    return sum(shape.n_rows / shape.n_outputs > size for size in sizes)
 
 
 def _recipe(shape: Shape, depth: int, rows: float, per_node: float) -> dict[str, Any]:
@@ -148,7 +155,7 @@ def _recipe(shape: Shape, depth: int, rows: float, per_node: float) -> dict[str,
         "subsample": rows,
         "colsample_bytree": _rounded(per_tree),
         "colsample_bynode": _rounded(per_node / per_tree),
-        "reg_lambda": 5.0 if shape.rate_unit == 1 else 2.0,  # a class's hessians are small
+        "reg_lambda": 5.0 if shape.rate_unit == 1 else 1.5,  # a class's hessians are small
         "min_child_weight": 0.1,
     }
 

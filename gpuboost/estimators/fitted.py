@@ -68,9 +68,9 @@ class ForestEstimator(Explanations, StorageMixin, ExportMixin, BaseEstimator):
         owner, n_threads = type(self).__name__, count_threads(self.n_jobs)
         return Reading(earlier, True, self.categorical_features, owner, n_threads)
 
-    def _keep_model(self, forest: Forest, schema: Schema, backend: Backend) -> None:
+    def _keep_model(self, forest: Forest, schema: Schema, trained_on: str) -> None:
         forget(self)
-        self.forest_, self._schema, self.backend_ = forest, schema, backend.name
+        self.forest_, self._schema, self.backend_ = forest, schema, trained_on
         self.n_estimators_, self.n_features_in_ = forest.n_rounds, schema.n_features
         self.__dict__.pop("feature_names_in_", None)
         if schema.names is not None and all(isinstance(name, str) for name in schema.names):

@@ -172,7 +172,7 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
             forest = boost(backend, data, validation, loss, scorers, params, monitor, so_far)
 
         _warn_if_too_light(forest, params)
-        self._keep_model(forest, schema, backend)
+        self._keep_model(forest, schema, backend.name)
         self.__dict__.update(task.attributes)
         self._link, self._offset_source, self.params_ = loss.link, offset_source, asdict(params)
         self.evals_result_, self.best_score_ = monitor.history, monitor.kept_score

@@ -1,7 +1,6 @@
 """Takes a fitted estimator to a file, and back."""
 
 import os
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -90,7 +89,7 @@ def contents_of(estimator: Any) -> Contents:
 
 def _estimator_of(model: Contents) -> Any:
     estimator = _class_of(model.algorithm, model.task)(**model.parameters)
-    estimator._keep_model(model.forest, model.schema, SimpleNamespace(name=model.trained_on))
+    estimator._keep_model(model.forest, model.schema, model.trained_on)
     estimator._link, estimator._offset_source = model.link, model.offset
     estimator.params_ = model.resolved
     if model.classes is not None:

@@ -63,6 +63,15 @@ class Forest:
         joined = Nodes._make(np.concatenate(arrays) for arrays in zip(*nodes, strict=True))
         return replace(self, tree_sizes=np.concatenate(sizes), nodes=joined)
 
+    def with_features(self, features: Features) -> "Forest":
+        """They have more lookups, and may lack a numeric column that no split asks about."""
+        old, nodes = self.features, self.nodes
+        numeric = np.searchsorted(features.column[: features.n_numeric], self.split_columns)
+        looked_up = nodes.feature + (features.n_numeric - old.n_numeric)
+        feature = np.where(nodes.feature < old.n_numeric, numeric, looked_up)
+        nodes = nodes._replace(feature=np.where(nodes.left_child > 0, feature, 0).astype(np.int32))
+        return replace(self, nodes=nodes, features=features)
+
     @property
     def split_columns(self) -> np.ndarray:
         """By node, the user's column that it asks about. It means nothing for a leaf."""
