@@ -24,7 +24,6 @@ def repeat(n_calls: int, function, X) -> None:
 
 def compare(case: cases.Case, options: argparse.Namespace) -> list[dict]:
     settings = usual_settings(case.rounds, case.depth, options.threads)
-    settings |= {"subsample": 1, "colsample_bynode": 1}
     ours = gpuboost.GradientBoostingRegressor(**settings, max_bins=BINS).fit(case.X, case.y)
     theirs = xgboost.XGBRegressor(**settings, max_bin=BINS).fit(case.X, case.y).get_booster()
     functions = {

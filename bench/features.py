@@ -13,6 +13,7 @@ from sklearn import ensemble
 
 import gpuboost
 from cases import TEST_ROWS, read_frame, signal, split_rows, synthetic
+from libraries import NO_SAMPLING
 from measure import interleaved, print_table
 from variants import Split, fit, variants
 
@@ -129,7 +130,9 @@ def beside_scikit_learn(options: argparse.Namespace) -> None:
         ),
         "gradient method, 100 trees of depth 3": (
             "regression",
-            gpuboost.GradientBoostingRegressor(method="gradient", reg_lambda=0, **trees, **ours),
+            gpuboost.GradientBoostingRegressor(
+                method="gradient", reg_lambda=0, **trees, **ours, **NO_SAMPLING
+            ),
             ensemble.GradientBoostingRegressor(**trees),
         ),
     }

@@ -7,6 +7,7 @@ import numpy as np
 from cases import Case
 
 RATE, BINS, L2, MIN_HESSIAN = 0.1, 255, 1.0, 1.0
+NO_SAMPLING = {"subsample": 1.0, "colsample_bytree": 1.0, "colsample_bynode": 1.0}
 
 
 def _predictor(model, case: Case):
@@ -89,7 +90,7 @@ def usual_settings(rounds: int, depth: int, threads: int) -> dict:
         "reg_lambda": L2,
         "min_child_weight": MIN_HESSIAN,
         "n_jobs": threads,
-    }
+    } | NO_SAMPLING
 
 
 def installed() -> dict:

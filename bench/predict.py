@@ -24,7 +24,7 @@ def gpuboost(X, y, rounds: int, depth: int, threads: int) -> dict:
     import gpuboost
 
     settings = libraries.usual_settings(rounds, depth, threads)
-    settings |= {"subsample": 1.0, "colsample_bynode": 1.0, "backend": "numpy"}
+    settings |= {"backend": "numpy"}
     model = gpuboost.GradientBoostingClassifier(**settings).fit(X, y)
     return dict.fromkeys(("array", "pandas", "polars"), model.predict_proba) | {
         "row": model.predict_proba_row

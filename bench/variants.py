@@ -85,7 +85,8 @@ def variants(data: Split, with_last_delta: bool = False) -> dict[str, Variant]:
     groups = [list(range(n_features // 2)), list(range(n_features // 2, n_features))]
     last = {}
     if with_last_delta:
-        model = gpuboost.GradientBoostingRegressor(loss="huber").fit(data.X, data.y)
+        model = gpuboost.GradientBoostingRegressor(loss="huber", **usual_settings(100, 6, -1))
+        model.fit(data.X, data.y)
         last["huber, at our last δ"] = huber(data.y - model.predict(data.X))
     return last | {
         "squared_error": same("number", rmse),
