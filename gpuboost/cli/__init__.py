@@ -1,23 +1,43 @@
 """The `gpuboost` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
-import argparse
+import os
 import sys
+import warnings
 from importlib import import_module
+from typing import Any
 
-COMMANDS = {
-    "demo": "fit a real data set on each back end that works here, and compare the models",
-    "backends": "list the back ends that work here, and say why the others don't",
-}
+from gpuboost.cli.arguments import parse
+
+INTERRUPTED, PIPE_CLOSED = 130, 141
+"""What a shell reports for a program that those signals end."""
 
 
 def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="gpuboost", description="Boosted trees on CPU and GPU.")
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, summary in COMMANDS.items():
-        commands.add_parser(name, help=summary, description=summary)
-    command = parser.parse_args(arguments).command
+    options = parse(arguments)
     try:
-        return import_module(f"gpuboost.cli.{command}").run()
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status = import_module(f"gpuboost.cli.{options.command}").run(options)
+        sys.stdout.flush()
+        return status or 0
     except KeyboardInterrupt:
-        print(file=sys.stderr)
-        return 130
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit
+        return PIPE_CLOSED
+    except OSError as error:
+        _complain(f"{error.filename}: {error.strerror}" if error.filename else error)
+    except MemoryError:
+        _complain("there is not enough memory")
+    except (ValueError, TypeError, RuntimeError, ImportError) as error:
+        _complain(error)
+    return 1
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    _complain(f"warning: {message}")
+
+
+def _complain(message: object) -> None:
+    line = "".join(c if c.isprintable() else " " for c in str(message))
+    print(f"gpuboost: {line}", file=sys.stderr)

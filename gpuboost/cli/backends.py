@@ -1,9 +1,11 @@
 """`gpuboost backends`."""
 
+from argparse import Namespace
+
 from gpuboost.backend.selector import NAMES, why_unavailable
 
 
-def run() -> int:
+def run(options: Namespace) -> int:
     for name in NAMES:
         reason = why_unavailable(name)
         print(f"{name:<10}{'available' if reason is None else f'not available: {reason}'}")

@@ -1,5 +1,6 @@
 """`gpuboost demo`."""
 
+from argparse import Namespace
 from time import perf_counter
 
 from sklearn.datasets import load_breast_cancer
@@ -9,7 +10,7 @@ from sklearn.model_selection import train_test_split
 from gpuboost import GradientBoostingClassifier, available_backends
 
 
-def run() -> int:
+def run(options: Namespace) -> int:
     X, y = load_breast_cancer(return_X_y=True)
     X_train, X_test, y_train, y_test = train_test_split(X, y, stratify=y, random_state=0)
     print(

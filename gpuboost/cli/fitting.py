@@ -1,0 +1,147 @@
+"""The fits behind `gpuboost train`, and its report."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+import gpuboost
+from gpuboost.atomic import atomic_write
+from gpuboost.cli import reports
+from gpuboost.cli.examples import TARGET, Examples
+from gpuboost.cli.parameters import in_options
+from gpuboost.cli.settings import estimator_for, given_settings, task_implied_by
+from gpuboost.cli.sheets import pc
+from gpuboost.cli.targets import FEWEST_IDS, as_labels, infer_task, read_for, score
+from gpuboost.data.schema import listed
+from gpuboost.extras import require
+
+FEWEST_HELD = 5
+
+
+def train(examples: Examples, facts: dict[str, Any], options: Namespace) -> None:
+    target, settings = facts["target"], given_settings(options, examples.X.column_names)
+    figure = options.plot and _figure(options.plot)
+    task, reason = options.task, "as --task says"
+    if task is None:
+        task, reason = infer_task(examples.y, target)
+        reason = f"as {target!r} {reason} (see --task)"
+        if (implied := task_implied_by(settings, options.algorithm)) not in (None, task):
+            task, reason = implied, "as the parameters imply"
+    if task == "classification":
+        examples = examples._replace(y=as_labels(examples.y))
+    elif examples.y.dtype.kind not in "biuf":
+        raise ValueError(f"regression needs numbers, but {target!r} holds text")
+    model = estimator_for(options.algorithm, task, settings, examples.y)
+
+    trial, known, held, stops_early = model, examples, None, False
+    if options.valid is None:
+        _fit(model, examples)
+        is_held = _held_out(examples, task, options.holdout)
+        if is_held.sum() >= FEWEST_HELD:
+            known, held = examples.take(~is_held), examples.take(is_held)
+            trial = _fit(clone(model), known)
+    else:
+        # One round is enough to learn how the model will read the columns.
+        quick = {"n_estimators": 1, "verbose": False}
+        reader = estimator_for(options.algorithm, task, quick, examples.y)
+        reader.set_params(categorical_features=model.categorical_features, backend=model.backend)
+        held, _ = read_for(_fit(reader, examples), options.valid, target, options)
+        stops_early = isinstance(settings.get("early_stopping_rounds"), int)
+        only_watches = "eval_metric" in settings and isinstance(settings.get("n_estimators"), int)
+        _fit(model, examples, held if stops_early or only_watches else None)
+
+    model.params_[TARGET] = target
+    if options.out is not None:
+        model.save(options.out)
+    results = {"task": task, **facts, **reports.describe(model), "saved": options.out}
+    _add_column_facts(results["columns"], examples, results.pop("notes"))
+    results["held_out"] = held and {
+        "source": options.valid or "trial",
+        "rows": len(held.y),
+        "chose_rounds": stops_early,
+        "scores": score(trial, held, known),
+    }
+    if figure:
+        _draw(figure, options.plot, model, trial, held)
+    reports.show(results, _lines(results, reason, options), options.json)
+
+
+def _fit(model: Any, examples: Examples, watched: Examples | None = None) -> Any:
+    more = {}
+    if watched is not None:
+        more = {"X_val": watched.X, "y_val": watched.y, "sample_weight_val": watched.weight}
+    try:
+        return model.fit(examples.X, examples.y, examples.weight, **more)
+    except ValueError as error:
+        message = in_options(str(error))
+        raise ValueError(
+            message if "_val" in message else examples.in_rows_of_file(message)
+        ) from None
+
+
+def _held_out(examples: Examples, task: str, share: float) -> np.ndarray:
+    """That share of each class, rounded down, so that the trial model sees every class."""
+    n_rows = len(examples.y)
+    if not share:
+        return np.zeros(n_rows, bool)
+    groups = pd.factorize(examples.y)[0] if task == "classification" else np.zeros(n_rows, int)
+    draws = np.random.default_rng(0).random(n_rows)
+    if examples.weight is not None:
+        draws[examples.weight == 0] = np.nan
+    return (pd.Series(draws).groupby(groups).rank(pct=True) <= share).to_numpy()
+
+
+def _add_column_facts(columns: list[dict], examples: Examples, notes: dict[str, str]) -> None:
+    for column, cells in zip(columns, examples.X.columns, strict=True):
+        column["missing"] = pc.sum(pc.is_null(cells, nan_is_null=True)).as_py()
+        if column.get("levels", 0) == len(cells) >= FEWEST_IDS:
+            column["note"] = "all different, like an id (see --drop)"
+        elif column["name"] in notes:
+            column["note"] = notes[column["name"]]
+
+
+def _lines(results: dict[str, Any], reason: str, options: Namespace) -> list[str]:
+    lines = [
+        f"Task: {results['task']}, {reason}",
+        f"Model: {results['estimator']} on {results['rows']:,} rows; "
+        + reports.settings_line(results["parameters"]),
+    ]
+    if results["rows_without_target"]:
+        lines.append(f"Rows left out for having no target: {results['rows_without_target']:,}")
+    if results["unnamed_columns"]:
+        lines.append(f"Columns left out for having no name: {listed(results['unnamed_columns'])}")
+    lines += [*reports.columns_table(results["columns"]), ""]
+    if held := results["held_out"]:
+        whose = "of a trial model that was fitted on the others"
+        if options.valid is not None:
+            whose = f"from {options.valid}"
+            whose += ", which also chose the rounds and so flatter it" * held["chose_rounds"]
+        lines.append(f"Scores on {held['rows']:,} held-out rows, {whose}")
+        lines += reports.scores_table(held["scores"])
+    else:
+        lines.append(
+            f"No held-out score: {'too few rows' if options.holdout else '--holdout is 0'}"
+        )
+    saved = f"Saved to {options.out}" if options.out else "Not saved: pass --out to keep the model"
+    return [*lines, *reports.importances_table(results["columns"]), "", saved]
+
+
+def _figure(name: str) -> Any:
+    """Not pyplot's, which may look for a screen."""
+    figure = require("matplotlib.figure", "plot").Figure(figsize=(12, 4.8), layout="constrained")
+    if Path(name).suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
+        raise ValueError(f"can't draw {name}: use .png, .svg or .pdf")
+    return figure
+
+
+def _draw(figure: Any, name: str, model: Any, trial: Any, held: Examples | None) -> None:
+    axes = figure.subplots(1, 1 if held is None else 2, squeeze=False)[0]
+    if held is not None:
+        gpuboost.plot.learning_curve(trial, held.X, held.y, ax=axes[0]).set_title("Held-out rows")
+    gpuboost.plot.importances(model, ax=axes[-1])
+    with atomic_write(name) as file:
+        figure.savefig(file, format=Path(name).suffix[1:].lower())

@@ -1,0 +1,56 @@
+"""What `predict`, `explain` and `evaluate` share: a saved model, and a file read as it expects."""
+
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gpuboost.cli.cells import CellReader, wanted_by
+from gpuboost.cli.files import open_sheet
+from gpuboost.cli.names import split_names
+from gpuboost.cli.outputs import check_outputs, write_tables
+from gpuboost.cli.sheets import pa
+from gpuboost.data.schema import Schema
+from gpuboost.estimators.storage import load
+
+BATCH_CELLS = 2**19
+
+
+def load_model(options: Namespace) -> Any:
+    """It runs as the options say, and not as it did where it was trained."""
+    backend = getattr(options, "backend", "auto")
+    return load(options.model).set_params(backend=backend, n_jobs=options.n_jobs)
+
+
+def frame_for(schema: Schema, columns: list[Any]) -> Any:
+    names = list(schema.names or ())
+    table = pa.table(columns, list(map(str, names)))
+    # Only pandas has names that are not text.
+    return table if table.column_names == names else table.to_pandas().set_axis(names, axis=1)
+
+
+def write_by_row(
+    options: Namespace, results: Callable[[Any, Any], list[tuple[str, np.ndarray]]]
+) -> None:
+    """`results(model, frame)` gives named columns, which follow those of `--keep`."""
+    check_outputs([options.out], [options.model, options.table])
+    model = load_model(options)
+    wanted = wanted_by(model._schema)
+
+    def tables() -> Iterator[Any]:
+        with open_sheet(options.table, [each.name for each in wanted], options) as sheet:
+            reader = CellReader(sheet, wanted, options)
+            kept = dict.fromkeys(map(sheet.position, split_names(options.keep, sheet.names)))
+            for rows in sheet.batches(options.skip_rows, BATCH_CELLS / model.forest_.n_outputs):
+                made = results(model, frame_for(model._schema, reader.read(rows)))
+                named = [(sheet.names[p], rows.cells.column(p)) for p in kept]
+                taken = {name for name, _ in named}
+                for name, values in made:
+                    while name in taken:
+                        name += "_"
+                    taken.add(name)
+                    named.append((name, pa.array(values)))
+                yield pa.table(dict(named))
+
+    write_tables(options.out, tables())

@@ -1,0 +1,118 @@
+"""A file as named columns of cells, before anything is made of them."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.cli.names import folded, position_of
+from gpuboost.extras import require
+
+pa, pc = require("pyarrow", "cli"), require("pyarrow.compute", "cli")
+
+HEAD_ROWS = 100
+"""The header is looked for among these."""
+BLANKS = " \t\N{NO-BREAK SPACE}-"
+"""With dashes, of which people make a rule below the header."""
+TOTAL = re.compile(r"((grand|sub) ?)?totals?:?|sum:?|summe|gesamt")
+
+
+class Rows(NamedTuple):
+    cells: Any
+    """An Arrow table."""
+    numbers: np.ndarray
+    """As a spreadsheet would number the rows."""
+
+    def where(self, is_kept: np.ndarray) -> "Rows":
+        return self if is_kept.all() else Rows(self.cells.filter(is_kept), self.numbers[is_kept])
+
+
+@dataclass
+class Sheet:
+    label: str
+    names: list[str]
+    pieces: Iterator[Rows]
+    is_typed: bool = False
+    """Whether the format itself says which columns are text, and has no stray rows."""
+    separator: str | None = None
+
+    def position(self, name: str) -> int:
+        return position_of(name, self.names, self.label)
+
+    def batches(self, skipped: list[int], n_cells: float) -> Iterator[Rows]:
+        """The rows that hold data, about so many cells at a time. There is at least one."""
+        held: list[Rows] = []
+        n_held = 0
+        for rows in self.pieces:
+            rows = rows.where(~np.isin(rows.numbers, skipped))
+            if not self.is_typed and len(self.names) > 1:
+                rows = rows.where(~_is_blank(rows.cells))
+            if not len(rows.numbers):
+                continue
+            if n_held * len(self.names) >= n_cells:
+                yield _joined(held)
+                held, n_held = [], 0
+            held.append(rows)
+            n_held += len(rows.numbers)
+        if not held:
+            raise ValueError(f"{self.label} has no rows below its header")
+        last = _joined(held)
+        if not self.is_typed:
+            self._refuse_totals(last)
+        yield last
+
+    def _refuse_totals(self, rows: Rows) -> None:
+        for column in rows.cells.columns:
+            word = column[-1].as_py()
+            if isinstance(word, str) and TOTAL.fullmatch(folded(word)) and len(column) > 1:
+                if pc.sum(pc.equal(column, word)).as_py() == 1:
+                    raise ValueError(
+                        f"{self.label}, row {rows.numbers[-1]}: {word!r} looks like a row of "
+                        f"totals. Leave it out with --skip-rows {rows.numbers[-1]}"
+                    )
+            elif isinstance(word, str) and word.strip():
+                return
+
+
+def _joined(pieces: list[Rows]) -> Rows:
+    cells, numbers = zip(*pieces, strict=True)
+    return Rows(pa.concat_tables(cells), np.concatenate(numbers))
+
+
+def _is_blank(cells: Any) -> np.ndarray:
+    is_blank = np.ones(len(cells), bool)
+    for column in cells.columns:
+        if pa.types.is_string(column.type):
+            column = pc.equal(pc.utf8_trim(column, BLANKS), "").fill_null(True)
+        else:
+            column = column.is_null()
+        is_blank &= column.to_numpy()
+        if not is_blank.any():
+            break
+    return is_blank
+
+
+class Header(NamedTuple):
+    n_wanted: int
+    width: int
+    row: int
+    """From 0."""
+
+
+def find_header(head: list[list[str]], wanted: Iterable[str], row: int | None) -> Header:
+    """The first row with most of the wanted names, and if possible too wide to be a title.
+
+    Below a row with every cell filled there is only data, unless that row could be a note.
+    """
+    wanted = set(map(folded, wanted))
+    filled = [[folded(cell) for cell in cells if cell.strip()] for cells in head]
+    rows = [Header(len(wanted & set(cells)), len(cells), n) for n, cells in enumerate(filled)]
+    if row is not None:
+        if not 0 < row <= len(rows):
+            raise ValueError(f"--header-row must be from 1 to {len(rows)}; got {row}")
+        return rows[row - 1]
+    full = max(rows, key=lambda each: each.width)
+    rows = rows[: full.row + 1] if full.width > 2 else rows
+    return max(rows, key=lambda each: (each.n_wanted, 2 * each.width > full.width))

@@ -1,0 +1,250 @@
+"""Files as people save them give the values of the clean table, or a message with the fix."""
+
+import datetime as dt
+import re
+from math import inf
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import xlsxwriter
+
+from cli_tools import QUICK, customers, fitted_in_python, refuse, succeed, write
+from gpuboost import load
+from gpuboost.cli import delimited
+from gpuboost.cli.arguments import parse
+from gpuboost.cli.cells import CellReader, Wanted
+from gpuboost.cli.files import open_sheet
+from gpuboost.data.schema import Kind
+
+TABLE = customers()
+CLEAN = TABLE.to_csv(index=False, lineterminator="\n")
+TRAIN = ["--target", "churned", "--holdout", "0", "--out", "m.gpb", *QUICK]
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def reference():
+    return fitted_in_python(TABLE)
+
+
+def saved(table=TABLE, **how):
+    return table.to_csv(index=False, **how)
+
+
+def with_line(position, line):
+    lines = CLEAN.splitlines()
+    return "\n".join([*lines[:position], line, *lines[position:], ""])
+
+
+def respelled(column, spell, **how):
+    return saved(TABLE.assign(**{column: TABLE[column].map(spell, na_action="ignore")}), **how)
+
+
+SAME = {
+    "clean": CLEAN,
+    "semicolons and decimal commas": saved(sep=";", decimal=","),
+    "tabs": saved(sep="\t"),
+    "bars": saved(sep="|"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "Windows": saved(lineterminator="\r\n"),
+    "old Mac": saved(lineterminator="\r"),
+    "title": "Customers, 2023\n\nTarget,churned\n" + CLEAN,
+    "title in a full row": "Customers" + "," * 8 + "\n" + CLEAN,
+    "separator line": "sep=;\n" + saved(sep=";"),
+    "empty rows": with_line(5, "\n  \n,,,,,,,,") + ",,,,,,,,\n\n",
+    "padded": re.sub(r",(?! TX)", ", ", CLEAN).replace("\n", " \n").replace('" \n', '"\n'),
+    "a rule below the header": with_line(1, ",".join(["---"] * 9)),
+    "all quoted": saved(quoting=1),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "index without a name": TABLE.to_csv(),
+    "NA for missing": saved(na_rep="NA"),
+    "NULL for missing": saved(na_rep="NULL"),
+    "question marks for missing": saved(na_rep="?"),
+    "day first": saved(date_format="%d/%m/%Y %H:%M:%S"),
+    "month first, with am and pm": saved(date_format="%m/%d/%Y %I:%M:%S %p"),
+    "month names": saved(date_format="%d-%b-%y %H:%M:%S"),
+    "ISO": saved(date_format="%Y-%m-%dT%H:%M:%S.%f"),
+    "thousands": respelled("visits", "{:,}".format),
+    "thousands points": respelled("visits", lambda v: f"{v:,}".replace(",", "."), decimal=","),
+    "accounts": respelled("spend", lambda v: f"${v:,}" if v > 0 else f"(${-v:,})"),
+    "header in capitals": CLEAN.replace("churned", " CHURNED "),
+    "a word in capitals": CLEAN.replace("Oslo", "OSLO", 1).replace("True", "TRUE"),
+    "a separate accent": CLEAN.replace("ö", "o\u0308", 1),
+}
+
+
+def assert_same_model_and_predictions(capsys, reference, name, *more):
+    succeed(capsys, "train", name, *TRAIN, *more)
+    model = load("m.gpb")
+    assert model.forest_ == reference.forest_
+    assert model._schema.kinds == reference._schema.kinds
+    reference.save("python.gpb")
+    succeed(capsys, "predict", "python.gpb", name, "--out", "p.parquet", *more)
+    expected = reference.predict_proba(TABLE.drop(columns="churned"))
+    np.testing.assert_array_equal(pd.read_parquet("p.parquet").iloc[:, 1:], expected)
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_spellings_of_one_table(capsys, reference, name):
+    assert_same_model_and_predictions(capsys, reference, write("t.csv", SAME[name]))
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.CSV.bz2", "t.csv.xz", "t.zip", "[a]*.csv"])
+def test_compressed_files_and_odd_names(capsys, reference, name):
+    TABLE.to_csv(name, index=False)
+    write("a.csv", "not,this,one\n")
+    assert_same_model_and_predictions(capsys, reference, name)
+
+
+def test_zstandard_and_parquet(capsys, reference):
+    with pa.output_stream("t.csv.zst") as file:
+        file.write(CLEAN.encode())
+    TABLE.astype({"country": "category"}).set_axis(TABLE.index**2).to_parquet("t.parquet")
+    for name in ("t.csv.zst", "t.parquet"):
+        assert_same_model_and_predictions(capsys, reference, name)
+
+
+def write_workbook(name, sheets):
+    with xlsxwriter.Workbook(name, {"default_date_format": "yyyy-mm-dd hh:mm:ss"}) as book:
+        for title, table in sheets.items():
+            sheet = book.add_worksheet(title)
+            sheet.write(0, 0, "A title")
+            cells = table.astype(object).where(table.notna(), None).to_numpy().tolist()
+            for row, values in enumerate([list(table), *cells]):
+                sheet.write_row(row + 2, 1, values)
+
+
+def test_workbooks(capsys, reference):
+    write_workbook("t.xlsx", {"Notes": pd.DataFrame({"by": ["me"]}), "Data": TABLE})
+    assert_same_model_and_predictions(capsys, reference, "t.xlsx")
+    write_workbook("t.xlsx", {"Old": TABLE[:30], "New": TABLE})
+    assert "['Old', 'New']. Choose with --sheet" in refuse(capsys, "train", "t.xlsx", *TRAIN)
+    assert_same_model_and_predictions(capsys, reference, "t.xlsx", "--sheet", "new")
+
+
+def test_a_workbook_keeps_long_ids_and_postcodes_that_lost_their_zeros(capsys, reference):
+    table = TABLE.astype({"postcode": int}).assign(id=12345678901 + TABLE.index)
+    write_workbook("t.xlsx", {"Data": table})
+    reference.save("m.gpb")
+    succeed(capsys, "predict", "m.gpb", "t.xlsx", "--keep", "id", "--out", "p.csv")
+    scores = pd.read_csv("p.csv", dtype=str)
+    assert scores["id"][0] == "12345678901"
+    expected = reference.predict_proba(TABLE.drop(columns="churned"))[:, 1]
+    np.testing.assert_array_equal(list(map(float, scores["probability_yes"])), expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "message", "fix"),
+    [
+        (CLEAN, "cp1252", "is not utf-8 text", "--encoding cp1252"),
+        (CLEAN, "utf-16", "is not utf-8 text", "--encoding utf-16"),
+        (CLEAN + "Total,,,,,70000,,,\n", "utf-8", "row 82: 'Total'", "--skip-rows 82"),
+        (with_line(1, ",,,,,EUR,,,"), "utf-8", "row 2, column 'spend': 'EUR'", "--skip-rows 2"),
+        (with_line(4, "\n \n1,2"), "utf-8", "row 7: '1,2' has 2 cells", "--skip-rows 7"),
+        (saved(na_rep="void").replace(",void,2", ",,2"), "utf-8", "'void'", "--missing 'void'"),
+        (saved(sep="~"), "utf-8", "has no column 'churned'", "--separator"),
+    ],
+    ids=["cp1252", "utf-16", "totals", "units", "ragged", "stray", "separator"],
+)
+def test_the_message_names_the_option_that_settles_it(
+    capsys, reference, text, encoding, message, fix
+):
+    complaint = refuse(capsys, "train", write("t.csv", text, encoding), *TRAIN)
+    assert message in complaint
+    assert fix in complaint
+    options = fix.replace("'", "").split() + ["~"] * (fix == "--separator")
+    assert_same_model_and_predictions(capsys, reference, "t.csv", *options)
+
+
+def read(text, *more, kind=None, n_cells=inf):
+    """The values of the column x."""
+    options = parse(["train", write("t.csv", text), "--target", "x", *more])
+    with open_sheet("t.csv", ["x"], options) as sheet:
+        reader = CellReader(sheet, [Wanted(name, kind) for name in sheet.names], options)
+        return [v for rows in sheet.batches([], n_cells) for v in reader.read(rows)[0].to_pylist()]
+
+
+UTC = dt.UTC
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("x\n1.234\n2.5", [], [1.234, 2.5]),
+        ("x\n1.234\n2.345", [], [1.234, 2.345]),
+        ("x;z\n1.234;0,5\n2.345;1", [], [1234, 2345]),
+        ("x;z\n1,234;0.5\n2,345;1", [], [1234, 2345]),
+        ("x;z\n1.234;1", ["--decimal", "comma"], [1234]),
+        ("x;z\n1\u00a0234,5;1\n\u22122;1\n3-;1", [], [1234.5, -2, -3]),
+        ("x\n12.5%\n7 %", [], [0.125, 0.07]),
+        ("x\n9007199254740993\n1", [], [2**53 + 1, 1]),
+        ("x\n-999.0\n1\nn/a", ["--missing", "-999"], [None, 1, None]),
+        ("x\nNone\nBrick\nnull", [], ["None", "Brick", None]),
+        ("x\na\nA\nA", [], ["A", "A", "A"]),
+        ("x\na\nA\nA", ["--exact-text"], ["a", "A", "A"]),
+        ("x\n1.2.10\n1.3.11", [], ["1.2.10", "1.3.11"]),
+        ("x\n01.02.2024", [], [dt.datetime(2024, 2, 1)]),
+        ("x\n01/02/2024", ["--date-order", "mdy"], [dt.datetime(2024, 1, 2)]),
+        ("x,z\n01/02/2024,13/02/2024", [], [dt.datetime(2024, 2, 1)]),
+        (
+            "x\n2024-01-01T01:00-01:30\n2024-01-01 02:30Z",
+            [],
+            [dt.datetime(2024, 1, 1, 2, 30, tzinfo=UTC)] * 2,
+        ),
+        ("x\n12:05 AM\n13:00:01.5", [], [dt.time(0, 5), dt.time(13, 0, 1, 500000)]),
+    ],
+)
+def test_values(text, options, expected):
+    assert read(text, *options) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x;z\n1;1\n1.234;1", "row 3, column 'x': '1.234' can be read in two ways. Pass --decimal"),
+        ('x\n"1,234"', "--decimal point or --decimal comma"),
+        ("x\n01/01/2024\n01/02/2024", "row 3, .* --date-order dmy or --date-order mdy"),
+        ("x\n13/01/2024\n14/01/2024\n01/13/2024", "row 4, .* is not a date"),
+        ("x\n2024-01-30\n2024-02-28\n2024-02-30", "row 4, .* is not a date"),
+        ("x\n2024-01-30 01:00\n2024-01-30 02:00\n2024-01-30 01:00Z", "row 4"),
+        ("x;z\n1.5;1\n2.5;1\n3,5;1", "row 4, .*'3,5' is not a number"),
+        ("x\n$1\n$2\n€3", "'€3' is not a number"),
+        ("x\n5\n100\n07", "row 4, .* --text 'x' or --numbers 'x'"),
+        ("x,x\n1,2", "2 columns called 'x'"),
+        ('x,z\n1,a\n2,"b\n3,c\n4,d\n', "row 3: a quote is never closed"),
+        ("x\0,z\0\n", "--encoding"),
+        ("", "is empty"),
+        ("x,z", "no rows"),
+        ("x,z\n,\n", "no rows"),
+    ],
+)
+def test_refusals(text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+
+
+def test_later_batches_are_read_as_the_first(monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 64)
+    dates = "x\n13/02/2024\n" + "01/02/2024\n" * 30
+    assert read(dates, kind=Kind.DATETIME, n_cells=1)[-1] == dt.datetime(2024, 2, 1)
+    assert read("x\tz\n0,5\t1\n" + "1.234\t1\n" * 30, kind=Kind.NUMBER, n_cells=1)[-1] == 1234
+    with pytest.raises(ValueError, match="row 33"):
+        read(dates + "02/13/2024\n", kind=Kind.DATETIME, n_cells=1)
+
+
+def test_bytes_that_are_not_text_far_down_a_file(capsys):
+    write("t.csv", "x,churned\n" + "a,no\n" * 5000 + "é,yes\n", "cp1252")
+    assert "--encoding" in refuse(capsys, "train", "t.csv", *TRAIN)
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.xz", "t.zip", "t.parquet", "t.xlsx"])
+def test_damaged_files(capsys, name):
+    assert f"can't read {name}" in refuse(capsys, "train", write(name, CLEAN), *TRAIN)
+    assert not Path("m.gpb").exists()
