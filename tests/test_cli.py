@@ -223,8 +223,8 @@ def test_text_stays_text(capsys, model):
     assert pd.read_csv("p.tsv.gz", sep="\t", dtype=str)["'=name"].tolist() == guarded
     assert pd.read_parquet("p.parquet")["=name"].tolist() == words
     cells = (
-        CalamineWorkbook.from_path("p.xlsx", load_merged_cells=False)
-        .get_sheet_by_index(0)
+        CalamineWorkbook.from_path("p.xlsx")
+        .get_sheet_by_index(0, load_merged_cells=False)
         .to_python()
     )
     assert cells[0][:3] == ["=name", "prediction", "prediction_"]

@@ -16,11 +16,14 @@ def open_workbook(path: Path, label: str, wanted: list[str], options: Namespace)
     calamine = require("python_calamine", "cli")
     try:
         with path.open("rb") as file:
-            book = calamine.CalamineWorkbook.from_filelike(file, load_merged_cells=False)
+            book = calamine.CalamineWorkbook.from_filelike(file)
         titles = book.sheet_names
         if options.sheet is not None:
             titles = [titles[position_of(options.sheet, titles, label, "sheet")]]
-        grids = {t: book.get_sheet_by_name(t).to_python(skip_empty_area=False) for t in titles}
+        grids = {
+            t: book.get_sheet_by_name(t, load_merged_cells=False).to_python(skip_empty_area=False)
+            for t in titles
+        }
     except calamine.CalamineError as error:
         raise ValueError(f"can't read {label} as a workbook: {error}") from None
     n_head = max(HEAD_ROWS, options.header_row or 0)
