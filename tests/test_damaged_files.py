@@ -72,6 +72,11 @@ def header_for(shape):
         ("binary", ("json", "parameters", "backend"), "abacus", "no back end 'abacus'"),
         ("binary", ("json", "parameters", "n_jobs"), 10**9, "n_jobs"),
         ("binary", ("json", "resolved", "deep"), nested(50), "nested"),
+        ("binary", ("json", "resolved"), {}, "got None"),
+        ("binary", ("json", "resolved", "learning_rate"), [0.5], "fewer learning rates"),
+        ("binary", ("json", "resolved", "reg_lambda"), "auto", "reg_lambda"),
+        ("binary", ("json", "resolved", "colsample_bytree"), 7, "colsample_bytree"),
+        ("binary", ("json", "resolved", "max_depth"), -1, "max_depth"),
         ("binary", ("json",), b"[" * 100_000, "damaged"),
         ("binary", ("nodes/left_child", 0), 10**6, "child index"),
         ("binary", ("nodes/left_child", 0), -1, "child index"),
@@ -220,5 +225,6 @@ def test_a_well_formed_file_with_changed_parts_is_refused_or_safe(kind, path):
         np.testing.assert_equal(first_answer(model, ROWS, **more), expected["predict"][0])
         if (values := explained(model, ROWS, **more)) is not None:
             assert values.shape[-1] == ROWS.shape[1] + 1
+        assert model.to_text().count("[0] ") == model.apply(ROWS[:1]).size
         n_predicted += 1
     assert 5 < n_predicted < 45

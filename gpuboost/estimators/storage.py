@@ -9,7 +9,15 @@ from sklearn.utils.validation import check_is_fitted
 import gpuboost
 from gpuboost.atomic import atomic_write
 from gpuboost.backend.selector import GPU_NAME, NAMES
-from gpuboost.estimators.parameters import RULES, check_parameters
+from gpuboost.estimators.parameters import (
+    NONE,
+    NOT_NEGATIVE,
+    RULES,
+    SHARE,
+    check_parameters,
+    list_of,
+    whole,
+)
 from gpuboost.losses.links import Identity
 from gpuboost.losses.metrics import Metric
 from gpuboost.model.contents import Contents
@@ -26,6 +34,15 @@ ESTIMATORS = {
     ("adaboost", "regression"): "AdaBoostRegressor",
     ("adaboost", "classification"): "AdaBoostClassifier",
 }
+
+RESOLVED_RULES = {
+    "learning_rate": NOT_NEGATIVE | list_of(NOT_NEGATIVE),
+    "max_depth": NONE | whole(1),
+    "random_state": whole(0, 2**63 - 1),
+    **dict.fromkeys(("min_child_weight", "reg_lambda", "reg_alpha", "reg_gamma"), NOT_NEGATIVE),
+    **dict.fromkeys(("subsample", "colsample_bytree", "colsample_bynode"), SHARE),
+}
+"""For what explanations and warm starts take from `params_`, which `fit` does not check again."""
 
 
 class StorageMixin:
@@ -113,11 +130,15 @@ def _without_metrics(value: Any) -> Any:
 
 
 def _check(model: Contents) -> None:
-    """Of the parameters, only those that predicting reads. `fit` checks the others."""
+    """Of the given parameters, only those that predicting reads. `fit` checks the others."""
     check_contents(model)
     defaults = _class_of(model.algorithm, model.task)().get_params()
     if unknown := [name for name in model.parameters if name not in defaults]:
         raise ValueError(f"this release has no parameter {unknown[0]!r}: upgrade gpuboost")
+    resolved: dict[str, Any] = dict.fromkeys(defaults) | model.resolved
+    check_parameters(resolved, RESOLVED_RULES)
+    if np.ndim(rates := resolved["learning_rate"]) and len(rates) < model.forest.n_rounds:
+        raise ValueError("it has fewer learning rates than rounds")
     given = defaults | model.parameters
     check_parameters({name: given[name] for name in ("backend", "n_jobs")}, RULES)
     if given["backend"] not in ("auto", *NAMES) and not GPU_NAME.fullmatch(given["backend"]):
