@@ -253,6 +253,14 @@ def test_a_row_may_come_in_any_container_and_hold_any_type():
         assert model.predict_row(row | change) == model.predict(pd.DataFrame([row | change]))[0]
 
 
+def test_a_named_tuple_in_another_order_is_read_by_name():
+    table, y = mixed_table(100)
+    frame = pd.DataFrame(table).add_prefix("x")
+    model = GradientBoostingRegressor(**SMALL).fit(frame, y)
+    rows = frame.iloc[:, ::-1].itertuples(index=False)
+    assert same_bits([model.predict_row(row) for row in rows], model.predict(frame))
+
+
 def test_rows_of_an_array():
     X, y = mixed_table(300)
     model = GradientBoostingRegressor(**SMALL, categorical_features=[1]).fit(X, y)

@@ -68,6 +68,8 @@ class RowReader:
         schema, given = self._schema, None
         if isinstance(row, pd.Series) and schema.names is None:
             row = row.to_numpy()
+        if schema.names and set(getattr(type(row), "_fields", ())) == set(schema.names):
+            row = row._asdict()  # by position, a named tuple in another order would be misread
         if isinstance(row, Mapping | pd.Series):
             if schema.names is None:
                 raise TypeError(
