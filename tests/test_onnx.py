@@ -2,6 +2,7 @@
 
 import datetime as dt
 import sys
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -155,6 +156,7 @@ def test_models_that_never_split(estimator, n_values):
 def test_the_weighted_median_is_exact_even_where_the_votes_tie():
     model = AdaBoostRegressor(n_estimators=40).fit(X, Y)
     for votes in (model.estimator_weights_, np.full(40, 0.1)):
+        model = copy(model)  # which has yet to pack its votes
         model.estimator_weights_ = votes
         np.testing.assert_array_equal(assert_same_answers(model, X)[0], model.predict(X))
 
