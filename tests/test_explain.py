@@ -2,8 +2,11 @@
 
 import datetime as dt
 import gc
+import io
+import json
 import pickle
 import tracemalloc
+import weakref
 from dataclasses import replace
 from fractions import Fraction
 from itertools import combinations
@@ -27,8 +30,10 @@ from gpuboost import (
 )
 from gpuboost.data.features import Features
 from gpuboost.data.table import read_table
-from gpuboost.explain import contributions
+from gpuboost.estimators.served import served
+from gpuboost.explain.contributions import contributions
 from gpuboost.model.forest import Forest, Nodes
+from gpuboost.model.prepared import PreparedForest
 from gpuboost_numpy import shapley
 from samples import TEXTBOOK_TARGET, mixed_table, shop, targets
 
@@ -115,7 +120,7 @@ def test_a_path_of_a_hundred_columns_loses_no_accuracy(share):
     forest = Forest(np.zeros(1), np.array([201]), nodes, Features(np.arange(depth, dtype=np.int32)))
     rows = np.ones((2, depth))
     rows[1, 40] = -1
-    values = contributions.contributions(forest, rows, depth, 1)[:, 0]
+    values = contributions(PreparedForest(forest, depth), rows, 1)[:, 0]
     assert_allclose(values[0, :-1], float((1 - share**depth) / depth), rtol=1e-11)
     stray = -share * sum(share**k for k in range(depth)) / depth
     assert_allclose(values[1, 40], float(stray), rtol=1e-11)
@@ -214,11 +219,11 @@ def test_the_layout_follows_the_forest():
     size = len(pickle.dumps(model))
     model.shap_values(X[:1])
     assert len(pickle.dumps(model)) == size
-    first = id(model.forest_)
-    assert first in contributions._laid_out
+    first = weakref.ref(served(model).tree_shap())
+    assert first() is served(model).tree_shap()
     model.set_params(n_estimators=8).fit(X, SIGNAL)
     gc.collect()
-    assert first not in contributions._laid_out
+    assert first() is None
     assert_allclose(model.shap_values(X).sum(axis=1), model.predict(X), atol=1e-13)
 
 
@@ -371,6 +376,25 @@ def test_many_levels_are_short_in_text_and_whole_in_the_table():
     assert root["question"].endswith(f"... {len(root['levels']) - 5:,} more}}")
     assert len(str(root["levels"]).split(",")) == len(root["levels"]) > 1000
     assert max(map(len, model.to_text().splitlines())) < 150
+
+
+def test_the_levels_survive_when_the_table_is_written():
+    towns = pd.DataFrame({"town": [f"t{k}" for k in range(2400)] * 3})
+    frame = regressor(n_estimators=1, max_depth=1).fit(towns, [0, 1] * 3600).to_dataframe()
+    levels = list(frame["levels"][0])
+    assert len(levels) > 1000
+    assert json.loads(frame.to_json())["levels"]["0"] == levels
+    assert list(pd.read_parquet(io.BytesIO(frame.to_parquet()))["levels"][0]) == levels
+    assert pd.read_csv(io.StringIO(frame.to_csv()))["levels"][0][1:-1] == str(levels)[1:-1]
+    with pytest.raises(ValueError, match="read-only"):
+        frame["levels"][0][0] = "elsewhere"
+
+
+def test_labels_that_are_dates_are_shown_as_dates():
+    days = np.array(["2024-01-01", "2024-02-01", "2024-03-01"], "M8[ns]")
+    y = days[np.digitize(SIGNAL, [0, 1])]
+    assert "class 2024-02-01)" in classifier().fit(X, y).to_text(1)
+    assert "votes for 2024-" in AdaBoostClassifier(n_estimators=1).fit(X, y).to_text()
 
 
 def test_importances_total_the_table_by_column():

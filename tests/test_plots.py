@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
@@ -161,6 +162,21 @@ def test_residuals(numbers):
     _, *lines = plot.residuals(numbers, X[:6], Y[:6]).lines
     assert_allclose([line.get_ydata() for line in lines], expected[:, :6].T)
     assert_allclose(plot.residuals(numbers, X, Y).lines[1].get_ydata(), np.median(expected, axis=1))
+
+
+def test_the_bands_of_a_single_round_can_be_seen():
+    model = GradientBoostingRegressor(**PLAIN | {"n_estimators": 1}).fit(X, Y)
+    band = plot.residuals(model, X, Y).collections[0].get_paths()[0].get_extents()
+    assert_allclose(band.intervalx, [0.5, 1.5])
+    assert_allclose(band.intervaly, np.percentile(Y - model.predict(X), [25, 75]))
+
+
+@pytest.mark.parametrize("names", [[False, True], [pd.NA, 0], [1, 0], ["\udc80", "\udc81"]])
+def test_columns_of_any_name_are_drawn(names):
+    frame = pd.DataFrame(np.c_[Y * 0, Y], columns=pd.Index(names, object))
+    model, name = GradientBoostingRegressor(**PLAIN).fit(frame, Y), repr(names[1]).strip("'")
+    assert plot.tree(model).texts[0].get_text().startswith(f"{name} <= ")
+    assert plot.importances(model).get_yticklabels()[0].get_text() == name
 
 
 def test_the_trees_lie_on_the_curve_of_say(voters):

@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from gpuboost.backend.arrays import made_current, move, on_its_arguments_gpu, place_of, to_host
 from gpuboost.backend.operands import Array
 from gpuboost.backend.selector import open_cpu
-from gpuboost.data.table import read_table
-from gpuboost.estimators.parameters import RULES, check_parameters, count_threads
+from gpuboost.data.table import Reading, read_table
+from gpuboost.estimators.served import served
 from gpuboost.explain.contributions import contributions, sort_like_quantiles
 from gpuboost.explain.trees import add_objective, as_text, node_table
 from gpuboost.explain.wording import show
@@ -36,20 +36,21 @@ class Explanations:
 
     @on_its_arguments_gpu
     def _rows_to_explain(self: Any, X: Any, offset: Any) -> tuple[Array, np.ndarray | None]:
-        check_is_fitted(self)
+        n_threads = served(self).count_threads(self.n_jobs)
         if has_votes(self) and not is_classifier(self):
             raise TypeError(
                 f"{type(self).__name__} has no SHAP values: it predicts the median of its trees, "
                 "which is not a sum. Use sklearn.inspection.permutation_importance"
             )
-        check_parameters({"n_jobs": self.n_jobs}, RULES)
-        table, _ = read_table(X, "X", self._reading(None).fixed_to(self._schema))
+        reading = Reading(self._schema, False, None, type(self).__name__, n_threads)
+        table, _ = read_table(X, "X", reading)
         offset = self._read_offset(table, offset)
         return table, None if offset is None else to_host(offset)
 
     def _shap_of(self: Any, table: Array, offset: np.ndarray | None) -> np.ndarray:
         """[rows, outputs, columns + 1]."""
-        values = contributions(self.forest_, table, self.n_features_in_, count_threads(self.n_jobs))
+        kept = served(self)
+        values = contributions(kept, table, kept.count_threads(self.n_jobs))
         if offset is not None:
             place = -1 if self._offset_source == "argument" else self._offset_source
             values[:, :, place] += offset if offset.ndim == 2 else offset[:, None]
@@ -57,9 +58,8 @@ class Explanations:
             sort_like_quantiles(values, self._link.quantiles)
         if has_votes(self):  # `decision_function` is a straight line in the sums of the votes
             sums = [np.array([0.0, 1.0])] * values.shape[1]
-            at_zero, at_one = self._decisions(open_cpu(1), sums, self.n_estimators_).reshape(2, -1)[
-                :, 0
-            ]
+            line = self._decisions(open_cpu(1), sums, self.n_estimators_)
+            at_zero, at_one = line.reshape(2, -1)[:, 0]
             values *= at_one - at_zero
             values[:, :, -1] += at_zero
         return values
@@ -82,7 +82,7 @@ class Explanations:
         nodes = forest.roots.reshape(-1, step)[rounds] + frame["node"].to_numpy()[:, None]
         votes = forest.nodes.value[nodes]
         winner = (votes[:, 0] > 0).astype(int) if len(self.classes_) == 2 else votes.argmax(axis=1)
-        labels = np.where(votes.any(axis=1), self.classes_.astype(object)[winner], None)
+        labels = np.where(votes.any(axis=1), class_labels(self)[winner], None)
         frame.insert(frame.columns.get_loc("value"), "votes_for", pd.Series(labels, dtype=object))
         return frame.drop(columns=["output", "G", "value"])
 
@@ -111,8 +111,10 @@ class Explanations:
             "cover": np.bincount(columns, nodes.sum_hessians[is_counted], n_columns).astype(float),
             "count": np.bincount(columns, minlength=n_columns),
         }
-        names = pd.Index(schema.names or range(n_columns), name="column", tupleize_cols=False)
-        return pd.DataFrame(table, names)
+        names = (
+            None if schema.names is None else pd.Index(schema.names, object, tupleize_cols=False)
+        )
+        return pd.DataFrame(table, names).rename_axis("column")
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -126,10 +128,18 @@ def output_names(model: Any) -> list[str] | None:
     if model.forest_.n_outputs == 1:
         return None
     if is_classifier(model):
-        return [f"class {show(label)}" for label in model.classes_.tolist()]
+        return [f"class {show(label)}" for label in class_labels(model)]
     if isinstance(model._link, Rearranged):
         return [f"quantile {quantile}" for quantile in model._link.quantiles]
     return [f"target {output}" for output in range(model.forest_.n_outputs)]
+
+
+def class_labels(model: Any) -> np.ndarray:
+    """As objects, or none for other models. NumPy alone would make whole numbers of some dates."""
+    classes = getattr(model, "classes_", np.empty(0))
+    return np.fromiter(
+        pd.Index(classes) if classes.dtype.kind in "Mm" else classes.tolist(), object
+    )
 
 
 def has_votes(model: Any) -> bool:

@@ -1,28 +1,20 @@
 """Each column's contribution to each row's scores."""
 
 from math import prod
-from typing import Any
-from weakref import finalize
 
 import numpy as np
 from scipy import sparse
 
 from gpuboost.backend.arrays import made_current, to_host
 from gpuboost.backend.operands import Array
-from gpuboost.backend.selector import tree_shap
-from gpuboost.model.forest import Forest
+from gpuboost.model.prepared import PreparedForest
 
 SORTED_CELLS = 2**20
 
-_laid_out: dict[int, Any] = {}
-"""By the id of each living forest. Kept out of the forest, which gets pickled and copied."""
 
-
-def contributions(forest: Forest, table: Array, n_columns: int, n_threads: int) -> np.ndarray:
+def contributions(prepared: PreparedForest, table: Array, n_threads: int) -> np.ndarray:
     """float64 [rows, outputs, columns + 1], with the baseline last."""
-    if (shap := _laid_out.get(id(forest))) is None:
-        shap = _laid_out[id(forest)] = tree_shap()(forest)
-        finalize(forest, _laid_out.pop, id(forest), None)
+    forest, shap = prepared.forest, prepared.tree_shap()
     table = table.tocsr() if sparse.issparse(table) else table
 
     def read(rows: slice, features: np.ndarray) -> np.ndarray:
@@ -32,7 +24,7 @@ def contributions(forest: Forest, table: Array, n_columns: int, n_threads: int) 
             piece[:, features].toarray() if sparse.issparse(piece) else to_host(piece)[:, features]
         )
 
-    values = np.zeros((table.shape[0], forest.n_outputs, n_columns + 1))
+    values = np.zeros((table.shape[0], forest.n_outputs, table.shape[1] + 1))
     shap.add_to(values, read, n_threads)
     values[:, :, -1] = shap.baseline
     return values

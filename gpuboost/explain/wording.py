@@ -1,7 +1,6 @@
 """Columns, values and splits in the user's own terms."""
 
 import datetime as dt
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,35 +54,16 @@ def show(value: Any, digits: int | None = None) -> str:
     return str(value)
 
 
-class Levels(Sequence[Any]):
-    """The levels on one side of a split, which are listed only while they are read.
+class Levels(np.ndarray):
+    """The levels on one side of a split: a view, which pandas and Arrow write out as a list.
 
     A list at each of thousands of splits, on a column of 100,000 levels, would fill the memory.
     """
 
-    __slots__ = ("_ordered", "_start", "_stop")
-
-    def __init__(self, ordered: list[Any], start: int, stop: int) -> None:
-        self._ordered, self._start, self._stop = ordered, start, stop
-
-    def __len__(self) -> int:
-        return self._stop - self._start
-
-    def __getitem__(self, index: Any) -> Any:
-        chosen = range(self._start, self._stop)[index]
-        return (
-            [self._ordered[i] for i in chosen]
-            if isinstance(index, slice)
-            else self._ordered[chosen]
-        )
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._ordered[self._start : self._stop])
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Levels | list) and list(self) == list(other)
-
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
+        """For CSV files, in which NumPy's own text would leave out the middle."""
+        if self.dtype != object or self.ndim != 1:  # such as the result of a comparison
+            return super().__str__()
         return "{" + ", ".join(map(show, self)) + "}"
 
 
@@ -110,9 +90,11 @@ class Lookup:
         numbers = numbers[: len(levels)].astype(float)
         order = np.argsort(numbers, kind="stable")[: np.count_nonzero(~np.isnan(numbers))]
         self._numbers = numbers[order]
-        self._ordered = [as_given(level, kind) for level in levels[order].tolist()]
+        given = (as_given(level, kind) for level in levels[order].tolist())
+        self._ordered: Any = np.fromiter(given, object, len(order)).view(Levels)
+        self._ordered.flags.writeable = False
 
     def other_side(self, threshold: float, missing_go_left: bool) -> Levels:
         """The levels that don't go the way of missing values and of unseen levels."""
         cut = int(np.searchsorted(self._numbers, threshold, "right"))
-        return Levels(self._ordered, *((cut, len(self._numbers)) if missing_go_left else (0, cut)))
+        return self._ordered[cut:] if missing_go_left else self._ordered[:cut]

@@ -12,7 +12,7 @@ from scipy.sparse import issparse
 
 from gpuboost.backend.arrays import is_foreign, to_host
 from gpuboost.backend.operands import Array
-from gpuboost.backend.selector import open_cpu
+from gpuboost.backend.selector import open_cpu, tree_shap
 from gpuboost.backend.serving import HostForest, RowWalk, ServingBackend
 from gpuboost.model.forest import Forest
 from gpuboost.model.predictor import goes_left, trees_of
@@ -32,6 +32,7 @@ class PreparedForest:
         self._for_dense: Any = None
         self._for_sparse: tuple[np.ndarray, Any] | None = None
         self._row_walk: RowWalk | None = None
+        self._tree_shap: Any = None
 
     def predict(
         self,
@@ -66,6 +67,11 @@ class PreparedForest:
                 self._on_host(), self._n_columns, features.column, features.lookups
             )
         return self._row_walk
+
+    def tree_shap(self) -> Any:
+        if self._tree_shap is None:
+            self._tree_shap = tree_shap()(self.forest)
+        return self._tree_shap
 
     def _pieces(self, backend: ServingBackend, table: Array) -> tuple[Any, Iterator[np.ndarray]]:
         """A packed forest, and at least one matrix of the features that it reads."""

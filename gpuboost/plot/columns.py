@@ -9,7 +9,7 @@ from scipy import sparse
 from gpuboost.backend.arrays import to_host
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import column_of
-from gpuboost.estimators.explain import output_names
+from gpuboost.estimators.explain import class_labels, output_names
 from gpuboost.estimators.parameters import check_parameters, one_of, whole
 from gpuboost.explain.wording import as_given, column_name, show
 from gpuboost.plot.canvas import AS_IS, BLUE, GREY, RED, Axes, axes, clipped, matplotlib, position
@@ -162,7 +162,7 @@ def _value(schema: Schema, column: int, number: np.floating) -> str:
 def _for_output(model: Any, output: int) -> str:
     if (names := output_names(model)) is not None:
         return f" for {clipped(names[output], NAME_LETTERS)}"
-    if len(classes := getattr(model, "classes_", np.empty(0)).tolist()) == 2:
+    if len(classes := class_labels(model)) == 2:
         return f" towards {clipped(show(classes[1]), VALUE_LETTERS)}"
     return ""
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.schema import Schema
-from gpuboost.estimators.explain import output_names
+from gpuboost.estimators.explain import class_labels, output_names
 from gpuboost.estimators.parameters import NONE, check_parameters, whole
 from gpuboost.explain.trees import TREE_FACTS, Line, depth_first, facts, title
 from gpuboost.explain.wording import column_name, condition
@@ -73,7 +73,8 @@ def _words(schema: Schema, node: Any, is_cut: bool) -> list[str]:
     if node.question is None:
         said = facts(node, "votes_for", "weight", "value", digits=DIGITS)
         return [*(clipped(fact, LINE_LETTERS) for fact in said), sums]
-    column = schema.position(node.column, "the tree")
+    positions = {name: position for position, name in enumerate(schema.names or ())}
+    column = positions.get(node.column, node.column)  # an array's columns go by position
     name = clipped(column_name(schema, column), 2 * LINE_LETTERS - 10)
     asked = condition(node.threshold, node.levels, schema.kinds[column], DIGITS + 2, SHOWN_LEVELS)
     pieces = [f"{name} {asked}"] if len(name + asked) < LINE_LETTERS else [name, asked]
@@ -105,7 +106,7 @@ def _leaf_colours(model: Any, nodes: list[Any]) -> list[Any]:
     """Pale and opaque: by class, or from blue for the lowest value to red for the highest."""
     to_rgb = matplotlib("colors").to_rgb
     if hasattr(nodes[0], "votes_for"):
-        classes = model.classes_.tolist()
+        classes = class_labels(model).tolist()
         hues = ["w" if n.votes_for is None else f"C{classes.index(n.votes_for)}" for n in nodes]
         strengths = np.full(len(nodes), 0.35)
     else:

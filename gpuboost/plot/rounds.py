@@ -89,8 +89,9 @@ def residuals(
     if is_few:
         ax.plot(rounds, by_round, marker="." * (len(rounds) < 30))
     else:
-        shade = partial(ax.fill_between, rounds, color=BLUE, linewidth=0)
-        bands = [shade(*by_round.T[[k, 4 - k]], alpha=0.15 + 0.2 * k) for k in (1, 0)]
+        span = rounds if len(rounds) > 1 else [0.5, 1.5]  # or the bands would have no width
+        shade = partial(ax.fill_between, span, color=BLUE, linewidth=0)
+        bands = [shade(*by_round.T[[k, 4 - k]].squeeze(), alpha=0.15 + 0.2 * k) for k in (1, 0)]
         median = ax.plot(rounds, by_round[:, 2], color=BLUE, marker="." * (len(rounds) < 30))
         legend(ax, [*median, *bands], ["median", "middle 50% of rows", "middle 90% of rows"])
     if is_regressor(model) and (names := output_names(model)):
