@@ -193,6 +193,15 @@ def test_predict_reads_by_name_and_with_the_models_kinds(capsys, model):
     np.testing.assert_array_equal(scores.iloc[:, 1:], model.predict_proba(rows[list(X)]))
 
 
+def test_a_model_remembers_the_words_for_missing(capsys):
+    table = TABLE.assign(spend=TABLE["spend"].where(TABLE["spend"] < 1500))
+    table.to_csv("t.csv", index=False, na_rep="-9999")
+    succeed(capsys, *TRAIN, "--missing", "-9999")
+    scores = table_of(succeed(capsys, "predict", "m.gpb", "t.csv"))
+    expected = fitted_in_python(table).predict_proba(table[list(X)])
+    np.testing.assert_array_equal(scores.iloc[:, 1:], expected)
+
+
 def test_predict_takes_longer_files_in_batches_of_the_same_size(capsys, model, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 2**12)
     monkeypatch.setattr(scoring, "BATCH_CELLS", 2000)

@@ -186,7 +186,7 @@ UTC = dt.UTC
         ("x\n12.5%\n7 %", [], [0.125, 0.07]),
         ("x\n9007199254740993\n1", [], [2**53 + 1, 1]),
         ("x\n-999.0\n1\nn/a", ["--missing", "-999"], [None, 1, None]),
-        ("x\nNone\nBrick\nnull", [], ["None", "Brick", None]),
+        ("x\nNone\nBrick\nnull\n?", [], ["None", "Brick", None, None]),
         ("x\na\nA\nA", [], ["A", "A", "A"]),
         ("x\na\nA\nA", ["--exact-text"], ["a", "A", "A"]),
         ("x\n1.2.10\n1.3.11", [], ["1.2.10", "1.3.11"]),

@@ -17,8 +17,8 @@ from gpuboost.cli.spellings import MARKS, ORDERS, as_numbers, as_times, exact_nu
 from gpuboost.data.schema import Kind, Schema, listed
 
 ALWAYS_MISSING = {"", "n/a", "#n/a", "null", "nan", "<na>", "\\n", "#div/0!", "#value!", "#ref!"}
-ALWAYS_MISSING |= {"#num!", "#name?", "#null!"}
-MAYBE_MISSING = {"na", "n.a.", "none", "nil", "nat", "missing", "?", ".", "-", "--"}
+ALWAYS_MISSING |= {"#num!", "#name?", "#null!", "?"}
+MAYBE_MISSING = {"na", "n.a.", "none", "nil", "nat", "missing", ".", "-", "--"}
 MAYBE_MISSING |= {"\N{EN DASH}", "\N{EM DASH}"}
 """Missing among numbers and times. Among words they may mean Namibia, or no garage."""
 TIMES = {
@@ -124,7 +124,7 @@ class CellReader:
             if _any(head, ONLY_WITH_POINT) and self._options.decimal != "comma":
                 if self._settled.get(wanted.name) == "comma":
                     return None
-                values = exact_numbers(cells)
+                values = cells.cast(pa.float64())
                 self._settled[wanted.name] = "point"
                 self._habits["decimal"].add("point")
                 return values

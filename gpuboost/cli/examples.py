@@ -11,8 +11,8 @@ from gpuboost.cli.cells import CellReader, Wanted
 from gpuboost.cli.sheets import Sheet, pa, pc
 from gpuboost.data.schema import Kind
 
-TARGET = "target_column"
-"""Where `train` notes the target's name in a model's `params_`, for `evaluate`."""
+TARGET, MISSING, EXACT_TEXT = "target_column", "missing_words", "exact_text"
+"""What `train` adds to a model's `params_`, so that later files mean what the first one did."""
 
 
 class Examples(NamedTuple):

@@ -11,7 +11,7 @@ from sklearn.base import clone
 import gpuboost
 from gpuboost.atomic import atomic_write
 from gpuboost.cli import reports
-from gpuboost.cli.examples import TARGET, Examples
+from gpuboost.cli.examples import EXACT_TEXT, MISSING, TARGET, Examples
 from gpuboost.cli.parameters import in_options
 from gpuboost.cli.settings import estimator_for, given_settings, task_implied_by
 from gpuboost.cli.sheets import pc
@@ -54,7 +54,7 @@ def train(examples: Examples, facts: dict[str, Any], options: Namespace) -> None
         only_watches = "eval_metric" in settings and isinstance(settings.get("n_estimators"), int)
         _fit(model, examples, held if stops_early or only_watches else None)
 
-    model.params_[TARGET] = target
+    model.params_ |= {TARGET: target, MISSING: options.missing, EXACT_TEXT: options.exact_text}
     if options.out is not None:
         model.save(options.out)
     results = {"task": task, **facts, **reports.describe(model), "saved": options.out}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.cli.cells import CellReader, wanted_by
+from gpuboost.cli.examples import EXACT_TEXT, MISSING
 from gpuboost.cli.files import open_sheet
 from gpuboost.cli.names import split_names
 from gpuboost.cli.outputs import check_outputs, write_tables
@@ -18,9 +19,11 @@ BATCH_CELLS = 2**19
 
 
 def load_model(options: Namespace) -> Any:
-    """It runs as the options say, and not as it did where it was trained."""
-    backend = getattr(options, "backend", "auto")
-    return load(options.model).set_params(backend=backend, n_jobs=options.n_jobs)
+    """It runs where the options say, and they take on what its training file's words meant."""
+    model = load(options.model)
+    options.missing = [*options.missing, *model.params_.get(MISSING, [])]
+    options.exact_text |= model.params_.get(EXACT_TEXT, False)
+    return model.set_params(backend=getattr(options, "backend", "auto"), n_jobs=options.n_jobs)
 
 
 def frame_for(schema: Schema, columns: list[Any]) -> Any:
