@@ -18,7 +18,11 @@ def run_examples(page):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/estimators.md", "docs/losses.md", "docs/adaboost.md"]
+    "page",
+    [
+        "README.md",
+        *map("docs/{}.md".format, ["estimators", "tables", "defaults", "losses", "adaboost"]),
+    ],
 )
 def test_examples_fit_a_model(page):
     assert run_examples(page)["model"].n_estimators_ > 1

@@ -9,13 +9,13 @@ SHARED = """
 method : "newton" or "gradient"
     Second-order boosting, or Friedman's least-squares trees on the pseudo-residuals.
 n_estimators : int or "auto"
-    The number of rounds. "auto" is 100, or as early stopping finds.
+    The number of rounds. "auto" finds it on validation rows, or else on held-out ones.
 learning_rate : float, list, function or "auto"
-    "auto" is 0.1. A list has a rate for each round; a function gets the round's index.
+    The factor on each tree. A list has a rate for each round; a function gets the round's index.
 warm_start : bool
     Go on from the fitted model, up to `n_estimators` rounds in all.
 max_depth : int, None or "auto"
-    "auto" is 6, or no limit if `max_leaves` is set.
+    The most splits on a branch. "auto" suits the data, or is no limit if `max_leaves` is set.
 max_leaves : int or None
     Keep the splits that best-first growth would make first.
 max_bins : int
@@ -27,7 +27,7 @@ min_samples_leaf : int
 reg_lambda, reg_alpha, reg_gamma : float
     The L2 and L1 penalties on leaf values, and the price of a leaf. Where leaves are
     medians or quantiles, they bear only on the splits.
-subsample, colsample_bytree, colsample_bynode : float
+subsample, colsample_bytree, colsample_bynode : float or "auto"
     The share of the rows that a round sees, of the features that a tree sees, and of those that
     a node sees.
 categorical_features : list or None
@@ -43,7 +43,7 @@ early_stopping_rounds : int, None or "auto"
     Stop after so many rounds without a better validation score, and keep the best round. "auto"
     is 50 if there are validation rows and `n_estimators` is "auto".
 eval_metric : str, Metric, list or "auto"
-    What validation rows are scored by. The last one decides when to stop.
+    What validation or held-out rows are scored by. The last one decides when to stop.
 callbacks : list of functions, or None
     Each gets a `Progress` after every round, and stops the fit by returning True.
 random_state : int, RandomState or None
