@@ -80,7 +80,7 @@ def test_importances():
 def test_early_stopping_keeps_the_best_round(task):
     y, weight = targets(SIGNAL)[task], np.linspace(0, 2, 300)
     kind = GradientBoostingRegressor if task == "regression" else GradientBoostingClassifier
-    model = kind(learning_rate=0.5, early_stopping_rounds=5)
+    model = kind(learning_rate=0.5, max_depth=3, early_stopping_rounds=5)
     model.fit(X[:300], y[:300], X_val=X[300:], y_val=y[300:], sample_weight_val=weight)
     [history] = model.evals_result_["validation"].values()
     assert model.n_estimators_ == np.argmin(history) + 1 == len(history) - 5
@@ -89,7 +89,9 @@ def test_early_stopping_keeps_the_best_round(task):
     else:
         expected = log_loss(y[300:], model.predict_proba(X[300:]), sample_weight=weight)
     assert_allclose(model.best_score_, expected, rtol=1e-12)
-    plain = kind(learning_rate=0.5, n_estimators=model.n_estimators_).fit(X[:300], y[:300])
+    plain = kind(learning_rate=0.5, max_depth=3, n_estimators=model.n_estimators_).fit(
+        X[:300], y[:300]
+    )
     assert model.forest_ == plain.forest_
 
 

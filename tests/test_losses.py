@@ -155,7 +155,9 @@ def test_quantiles_come_in_the_order_asked_for_and_never_cross():
 
 def test_quantiles_cover_their_share():
     table, y = mixed_table(30_000)
-    model = GradientBoostingRegressor(loss="quantile", quantile=[0.1, 0.75], max_depth=3)
+    model = GradientBoostingRegressor(
+        loss="quantile", quantile=[0.1, 0.75], max_depth=3, n_estimators=150
+    )
     model.fit(table[:20_000], y[:20_000], X_val=table[20_000:], y_val=y[20_000:])
     predicted = model.predict(table[20_000:])
     assert_allclose((y[20_000:, None] < predicted).mean(axis=0), [0.1, 0.75], atol=0.02)
@@ -169,8 +171,8 @@ def test_quantiles_cover_their_share():
 @pytest.mark.parametrize("loss", ["absolute_error", "huber", "quantile"])
 def test_a_target_of_mostly_zeros_is_learnt(loss):
     y = 100.0 * (X[:, 0] > 1.7)
-    predicted = GradientBoostingRegressor(loss=loss).fit(X, y).predict(X)
-    assert_allclose(predicted, y, atol=0.1)
+    model = GradientBoostingRegressor(loss=loss, n_estimators=30, learning_rate=0.3)
+    assert_allclose(model.fit(X, y).predict(X), y, atol=0.1)
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "huber", "poisson"])

@@ -149,7 +149,7 @@ def test_a_schedule_is_a_list_or_a_function():
     ],
 )
 def test_50_and_50_rounds_equal_100(model, task):
-    y = targets(Y)[task]
+    y, model = targets(Y)[task], clone(model).set_params(learning_rate=0.1)
     whole = fit(clone(model).set_params(n_estimators=100), y)
     halves = fit(clone(model).set_params(n_estimators=50, warm_start=True), y)
     fit(halves.set_params(n_estimators=100), y)

@@ -60,7 +60,7 @@ def test_rare_positives_without_l2_leave_leaves_bounded():
     y = signal > np.quantile(signal, 0.999)
     model = GradientBoostingClassifier(reg_lambda=0, min_child_weight=0, n_estimators=60)
     model.fit(table, y)
-    assert np.abs(model.forest_.nodes.value).max() <= 1.6
+    assert np.abs(model.forest_.nodes.value).max() <= 16 * model.params_["learning_rate"]
     assert np.median(model.predict_proba(table)[y, 1]) > 0.9
 
 

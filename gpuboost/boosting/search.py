@@ -17,7 +17,7 @@ from gpuboost.losses.metrics import Scorer
 
 CHECKS_PER_DOUBLING = 12
 """Held-out rows are scored after every round at first, and then ever more rarely."""
-LUCK = 5
+LUCK = 4
 """On pure noise, the best round can seem to save this many rows' worth of the loss."""
 
 
@@ -33,7 +33,7 @@ class Found(NamedTuple):
     """The held-out metric, negated if greater is better."""
     n_rounds: int
     trust: float
-    """The share of its gain over the constant model that is beyond what luck often gives."""
+    """From 0 to 1: how surely its gain over the constant model is more than luck."""
 
 
 class Search:
@@ -79,7 +79,9 @@ class Search:
                     least, best_round = error, n_done
                 bar.update(n_done - start)
         gain, luck = constant - least, abs(constant) * LUCK / self._n_held_rows
-        return Found(least, best_round, 1 - luck / gain if gain > luck else 0.0)
+        return Found(
+            least, best_round, 1 / (1 + (luck / gain) * (luck / gain)) if gain > 0 else 0.0
+        )
 
     def _error(self, boosters: list[Booster]) -> float:
         xp, by_output = self._backend.xp, zip(*(b.rows.scores for b in boosters), strict=True)

@@ -22,13 +22,12 @@ from gpuboost.losses.classification import MulticlassLogLoss
 MIN_ROWS = 50
 """With fewer there is nothing to hold out or to sample, and the plain settings stand."""
 MIN_QUERIES = 10
-MIN_ROUNDS_TO_SAMPLE = 50
 PLAIN_ROUNDS = 100
 """Where no search can find them."""
 MAX_ROUNDS = 1200
 MAX_HELD_ROWS = 200_000
 FIRST_SEARCH_RATE, LAST_SEARCH_RATE = 0.1, 0.4
-LOW_RATE, HIGH_RATE = 0.03, 0.3
+LOW_RATE, STOPPING_RATE, HIGH_RATE = 0.03, 0.05, 0.3
 FURTHER = 1.25
 """More rows and smaller steps both put off overfitting."""
 MUCH_FURTHER = 2.0
@@ -109,14 +108,15 @@ def _by_shape(params: Params, automatic: set[str], shape: Shape) -> Params:
     if shape.n_rows < MIN_ROWS:
         plain = {name: getattr(params, name) for name in shape.penalty_units}
         return _with(params, plain, automatic, shape)
-    settings, stops_early = _middling(shape), params.early_stopping_rounds is not None
-    if params.n_estimators < MIN_ROUNDS_TO_SAMPLE:  # too few trees for the draws to average out
+    if "learning_rate" in automatic:
+        rate = (5 + 0.7 * sqrt(sqrt(shape.n_rows))) / params.n_estimators
+        rate = min(max(rate, STOPPING_RATE if params.early_stopping_rounds else 0), HIGH_RATE)
+        params = replace(params, learning_rate=_rounded(rate * shape.rate_unit))
+    # The rest goes by the rate and never by the rounds, so that a warm start equals one fit.
+    settings = _middling(shape)
+    if params.rate_of(0) >= HIGH_RATE:  # the steps are too long for the draws to average out
         settings |= {"subsample": 1.0, "colsample_bytree": 1.0, "colsample_bynode": 1.0}
-    rate = (5 + 0.7 * sqrt(sqrt(shape.n_rows))) / params.n_estimators
-    rate = min(max(rate, 0.05 if stops_early else 0), HIGH_RATE)
-    return _with(
-        params, settings | {"learning_rate": _rounded(rate * shape.rate_unit)}, automatic, shape
-    )
+    return _with(params, settings, automatic, shape)
 
 
 def _shallow(shape: Shape) -> dict[str, Any]:
@@ -134,12 +134,10 @@ def _middling(shape: Shape) -> dict[str, Any]:
 
 
 def _deep(shape: Shape) -> dict[str, Any]:
-    """For a target that depends on how columns interact."""
+    """For a target with little noise, or one that depends on how columns interact."""
     depth = 5 + _steps(shape, 500, 10_000, 25_000, 200_000)
-    if shape.n_outputs > 1:  # with few rounds for each, draws of rows don't average out
-        return _recipe(shape, depth, 1.0, min(0.4, 1.5 / sqrt(shape.n_columns)))
-    per_node = min(0.4, 3 / sqrt(shape.n_columns))
-    return _recipe(shape, depth, 0.8 if shape.n_rows <= 2000 else 1.0, per_node)
+    per_node = min(0.4, (3 if shape.n_outputs == 1 else 1.5) / sqrt(shape.n_columns))
+    return _recipe(shape, depth, 1.0, per_node)
 
 
 def _steps(shape: Shape, *sizes: float) -> int:

@@ -154,9 +154,13 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
             data = rows.on(backend)
             validation = {name: each.on(backend) for name, each in watched.items()}
             if so_far is None:
-                # Nothing tells what a loss of the user's own measures, unless they name a metric.
-                can_score = params.loss != "custom" or not is_auto(self.eval_metric)
-                search = partial(Search, backend, rows, data, loss, scorers[-1], bool(self.verbose))
+                # Beside validation rows, eval_metric is for those. An own loss has no metric.
+                metric = "auto" if sets else self.eval_metric
+                can_score, scorer = (
+                    params.loss != "custom" or not is_auto(metric),
+                    find_scorers(metric, loss)[-1],
+                )
+                search = partial(Search, backend, rows, data, loss, scorer, bool(self.verbose))
                 shape = shape_of(backend, data, loss, params.method)
                 params = tune(params, left_to_choose(given), shape, search if can_score else None)
             monitor = Monitor(
