@@ -164,7 +164,7 @@ VALIDATED = {"X_val": X, "y_val": Y}
         ({"interaction_constraints": [0, 1]}, {}, "lists of columns"),
         ({"interaction_constraints": [[0, 3]]}, {}, "names the column 3"),
         ({"early_stopping_rounds": 5}, {}, "needs validation data"),
-        ({"eval_metric": "mae", "n_estimators": 5}, {}, "has nothing to score"),
+        ({"eval_metric": "mae"}, {}, "needs validation data"),
         ({"eval_metric": "auc"}, VALIDATED, "one of 'squared_error', 'rmse', 'mae'"),
         ({"eval_metric": np.dot}, VALIDATED, "direction"),
         ({"learning_rate": [0.1, 0.2], "n_estimators": 3}, {}, "2 rates for 3 rounds"),

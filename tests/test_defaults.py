@@ -5,13 +5,12 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_diabetes
-from sklearn.metrics import log_loss
+from sklearn.metrics import log_loss, r2_score
 
 from gpuboost import (
     GradientBoostingClassifier,
     GradientBoostingRanker,
     GradientBoostingRegressor,
-    Metric,
 )
 from gpuboost.estimators import defaults
 from samples import mixed_table
@@ -86,13 +85,53 @@ def test_a_lower_rate_gets_more_rounds_and_fewer_rounds_a_higher_rate():
     assert few["learning_rate"] == pytest.approx(10 * many["learning_rate"])
 
 
-def test_the_search_goes_by_eval_metric_and_calls_no_callback():
+def test_callbacks_see_only_the_final_fit():
     X, y = load_diabetes(return_X_y=True)
     rounds = []
-    wants_no_spread = Metric(lambda y, prediction: np.std(prediction), greater_is_better=False)
-    model = GradientBoostingRegressor(eval_metric=wants_no_spread, callbacks=[rounds.append])
-    assert model.fit(X, y).n_estimators_ == len(rounds) < 10
-    assert model.evals_result_ == {}
+    model = GradientBoostingRegressor(callbacks=[rounds.append]).fit(X, y)
+    assert (len(rounds), model.evals_result_) == (model.n_estimators_, {})
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "absolute_error"])
+def test_one_wild_target_does_not_end_the_search(loss):
+    X, y = mixed_table(3000, missing=0)
+    wild = np.where(np.arange(1500) == 7, 1e4, y[:1500])
+    predicted = GradientBoostingRegressor(loss=loss).fit(X[:1500], wild).predict(X[1500:])
+    assert np.median(np.abs(predicted - y[1500:])) < 0.5 * np.median(np.abs(y))
+
+
+def test_each_target_counts_whatever_its_units():
+    X, y = mixed_table(2000, missing=0)
+    both = np.c_[y, 1000 * np.random.default_rng(1).normal(size=2000)]
+    predicted = GradientBoostingRegressor().fit(X[:1000], both[:1000]).predict(X[1000:])
+    assert r2_score(y[1000:], predicted[:, 0]) > 0.7
+
+
+def test_copies_of_rows_do_not_pass_for_a_signal():
+    (X, y), (X_new, y_new) = noise(400, 0), noise(3000, 1)
+    twice = np.random.default_rng(0).permutation(800) % 400
+    model = GradientBoostingClassifier().fit(X.iloc[twice], y[twice] > 0)
+    assert log_loss(y_new > 0, model.predict_proba(X_new)) < 0.71
+
+
+def test_repeats_among_few_distinct_rows_are_a_signal():
+    X = np.random.default_rng(0).integers(0, 2, (400, 3))
+    y = X.sum(axis=1) % 2
+    assert GradientBoostingClassifier().fit(X, y).score(X, y) == 1
+
+
+def test_a_few_columns_that_matter_are_found_among_hundreds():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 200)).round(1)
+    y = 3 * X[:, 0] + 2 * X[:, 1] * (X[:, 2] > 0) + 0.3 * rng.normal(size=1000)
+    assert GradientBoostingRegressor().fit(X[:500], y[:500]).score(X[500:], y[500:]) > 0.9
+
+
+def test_levels_of_equal_size_can_be_told_apart():
+    rng, shop = np.random.default_rng(0), np.arange(6000) % 30
+    X = pd.DataFrame({"shop": shop.astype(str), "x": rng.normal(size=6000)})
+    y = rng.normal(size=30)[shop] * X["x"] + 0.5 * rng.normal(size=6000)
+    assert GradientBoostingRegressor().fit(X[:3000], y[:3000]).score(X[3000:], y[3000:]) > 0.55
 
 
 def test_a_loss_of_your_own_gets_plain_rounds_unless_a_metric_is_named():
@@ -106,15 +145,16 @@ def test_validation_rows_decide_the_rounds():
     X, y = load_diabetes(return_X_y=True)
     model = GradientBoostingRegressor().fit(X[:340], y[:340], X_val=X[340:], y_val=y[340:])
     assert model.n_estimators_ == 1 + np.argmin(model.evals_result_["validation"]["squared_error"])
+    assert model.params_["n_estimators"] == model.n_estimators_
 
 
-@pytest.mark.parametrize("n_classes", [2, 3])
-def test_a_class_of_one_row_does_not_mislead_the_search(n_classes):
-    X, signal = mixed_table(300, missing=0)
-    y = (signal > 0) * (n_classes - 2)
-    y[0] = n_classes - 1
-    model = GradientBoostingClassifier().fit(X, y)
-    assert model.score(X, y) > 0.9
+def test_a_class_of_one_row_does_not_mislead_the_search():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2100, 4))
+    y = (X[:, 0] + rng.normal(size=2100) / 2 > 0).astype(int)
+    y[0] = 2
+    assert GradientBoostingClassifier().fit(X[:100], y[:100]).score(X[100:], y[100:]) > 0.78
+    assert GradientBoostingClassifier().fit(X[:100], y[:100] == 2).score(X[100:], y[100:] == 2) == 1
 
 
 def test_the_search_holds_out_whole_queries():

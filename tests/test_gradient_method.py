@@ -11,6 +11,7 @@ from samples import TEXTBOOK_TARGET, few_valued_table, targets
 
 X = np.array([[0.0], [1], [2], [3], [1], [2]])
 PLAIN = {"method": "gradient", "max_depth": 3, "reg_lambda": 0, "min_child_weight": 0}
+PLAIN |= {"subsample": 1, "colsample_bynode": 1}
 
 
 def test_worked_regression(backend):

@@ -616,3 +616,23 @@ def test_polars_and_arrow_are_optional():
             "print(read_table(library.DataFrame({'a': ['x', None, 'y'] * 999}))[0][:3, 0].tolist())"
         )
         assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"[0.0, nan, 1.0]"
+
+
+def test_an_interval_is_one_level_however_pandas_spells_it():
+    ages = np.r_[np.arange(1, 60.0), np.nan]
+    X = pd.DataFrame({"age": pd.cut(ages, [0, 20, 40, 60])})
+    model = GradientBoostingRegressor(n_estimators=9).fit(X, np.nan_to_num(ages))
+    assert [model.predict_row(row) for row in X.to_dict("records")] == model.predict(X).tolist()
+    assert len(set(model.predict(X))) == 4
+
+
+def test_a_column_may_be_named_nan():
+    X = pd.get_dummies(pd.Series([1.0, 2, np.nan] * 9), dummy_na=True)
+    model = GradientBoostingRegressor(n_estimators=80).fit(X, [1, 2, 3] * 9)
+    assert model.predict(X[:3]).round(1).tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("X", [{"a": [1, 2]}, [{"a": 1}, {"a": 2}]])
+def test_dicts_are_pointed_to_a_frame(X):
+    with pytest.raises(TypeError, match=r"pandas.DataFrame\(X\)"):
+        GradientBoostingRegressor().fit(X, [1, 2])

@@ -2,7 +2,8 @@
 
 A level's statistic is the Newton step -G/(H + prior) that its rows would take from the constant
 model, so it suits any loss, weights and offset. It is cross-fitted: a training row gets the
-statistic of the rows outside its own fold, and only rows to predict get that of all.
+statistic of the rows outside its own fold. Only held-out rows and rows to predict get that of all
+the training rows.
 """
 
 from collections.abc import Iterator
@@ -15,18 +16,22 @@ from gpuboost.backend.arrays import to_host
 from gpuboost.backend.fixed_point import row_bits, scale_for, to_wide
 from gpuboost.backend.operands import Array, Max, Namespace, identity
 from gpuboost.backend.protocol import Backend
+from gpuboost.backend.random import random_bits, top_bits
+from gpuboost.backend.whole_arrays import on_host
 from gpuboost.boosting.sampling import draw_folds
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.features import NO_LEVEL, Features, levels_in
 from gpuboost.losses.base import Loss, shifted
 
 FOLDS = 5
+PLACES = FOLDS + 1
+"""Held-out rows have a fold of their own, the last. They have no weight, so it adds nothing."""
 PRIOR_ROWS = 3
 """A statistic is shrunk as if its level had this many more rows, of no gradient."""
 MAX_FLAGS = 4
 """Up to this many levels, each has a flag, and there are no statistics."""
-MAX_DISTINCT_RANKS = 16
-"""Up to this many levels, even those of equal size get different ranks."""
+FEW_LEVELS, LARGE_LEVEL = 16, 10
+"""Among this few levels, or with this many rows, a level has a rank of its own."""
 MAX_STATISTICS = 16
 """Of more classes, the commonest have one, and one more feature names each level's favourite."""
 
@@ -87,6 +92,8 @@ def _learn(
     seed: int,
 ) -> Iterator[_Lookup]:
     folds = draw_folds(data, FOLDS, seed, "levels")
+    if data.weight is not None:
+        folds[to_host(data.weight == 0)] = FOLDS
     derivatives = cache(partial(_whole_derivatives, backend, data, loss, baseline))
     for column in categorical:
         cell, n_levels = _cells(levels_in(data.table, column), folds)
@@ -94,7 +101,7 @@ def _learn(
         [rows] = totals(_presence, data.target_of(0), data.weight)
         n_rows, rows[-1] = int(rows.sum()), 0  # missing values stay missing
         for by_level in _without_target(rows.sum(axis=1)):
-            yield _Lookup(column, by_level, by_level.repeat(FOLDS), cell)
+            yield _Lookup(column, by_level, by_level.repeat(PLACES), cell)
         n_folds_met = np.count_nonzero(rows, axis=1)
         if np.count_nonzero(n_folds_met) <= MAX_FLAGS or n_folds_met.max() < 2:
             continue
@@ -108,15 +115,15 @@ def _statistics(
     """Each from all rows by level, and from the other folds' rows by level and fold."""
 
     def finished(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values = np.where(_whole_and_outside(rows) > 0, values, np.nan).astype(np.float32)
-        return values[:, 0].copy(), values[:, 1:].ravel()
+        values = np.where(_outside(rows) > 0, values, np.nan).astype(np.float32)
+        return values[:, -1].copy(), values.ravel()
 
     commonest = np.argsort(np.negative(baseline), kind="stable")[:MAX_STATISTICS]
-    strongest, favourite = np.full((2, len(rows), 1 + FOLDS), np.inf)
+    strongest, favourite = np.full((2, len(rows), PLACES), np.inf)
     for output, (pair, scale) in enumerate(derivatives):
-        g, h = map(_whole_and_outside, totals(identity, pair))
+        g, h = map(_outside, totals(identity, pair))
         if output in commonest:
-            yield finished(-g / (h + max(1.0, PRIOR_ROWS * int(h[:, 0].sum()) / n_rows)))
+            yield finished(-g / (h + max(1.0, PRIOR_ROWS * int(h[:, -1].sum()) / n_rows)))
         if len(baseline) > MAX_STATISTICS:
             favourite[g / scale < strongest] = output
             strongest = np.minimum(strongest, g / scale)
@@ -127,18 +134,16 @@ def _statistics(
 def _cells(level: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, int]:
     """Each row's int32 place in a table [level, fold], whose last level is for missing values."""
     n_levels = int(level.max(where=level < NO_LEVEL, initial=-1)) + 2
-    return np.minimum(level, n_levels - 1).astype(np.int32) * FOLDS + folds, n_levels
+    return np.minimum(level, n_levels - 1).astype(np.int32) * PLACES + folds, n_levels
 
 
 def _totals(backend: Backend, cell: Array, n_levels: int, *formula: Any) -> list[np.ndarray]:
-    sums = backend.sum_by(cell, n_levels * FOLDS, *formula)
-    return [np.array(to_host(each)).reshape(n_levels, FOLDS) for each in sums]
+    sums = backend.sum_by(cell, n_levels * PLACES, *formula)
+    return [np.array(to_host(each)).reshape(n_levels, PLACES) for each in sums]
 
 
-def _whole_and_outside(by_fold: np.ndarray) -> np.ndarray:
-    """Each level's total, and then its total without each fold."""
-    whole = by_fold.sum(axis=1, keepdims=True)
-    return np.hstack([whole, whole - by_fold])
+def _outside(by_fold: np.ndarray) -> np.ndarray:
+    return by_fold.sum(axis=1, keepdims=True) - by_fold
 
 
 def _without_target(rows: np.ndarray) -> list[np.ndarray]:
@@ -149,11 +154,14 @@ def _without_target(rows: np.ndarray) -> list[np.ndarray]:
     known = np.flatnonzero(rows)
     if len(known) <= MAX_FLAGS:
         values = np.eye(len(known)) if len(known) > 2 else [np.arange(len(known))]
-    elif len(known) <= MAX_DISTINCT_RANKS:
-        values = [np.argsort(np.argsort(rows[known], kind="stable"))]
-    else:  # a row that is alone in its level stands for the rows of levels never seen
-        known = np.flatnonzero(rows > 1)
-        values = [np.unique(rows[known], return_inverse=True)[1]]
+    else:
+        is_few = len(known) <= FEW_LEVELS
+        # Among many, a row that is alone in its level stands for the rows of levels never seen.
+        known = known if is_few else np.flatnonzero(rows > 1)
+        # Ties are broken at random, since the levels' own order may follow a sorted target.
+        tie_breaks = top_bits(on_host.run(random_bits, 0, known), 31)
+        keys = (rows[known] << 31) + tie_breaks * (is_few | (rows[known] >= LARGE_LEVEL))
+        values = [np.unique(keys, return_inverse=True)[1]]
     lookups = np.full((len(values), len(rows)), np.nan, np.float32)
     lookups[:, known] = values
     return list(lookups)

@@ -1,24 +1,28 @@
 """Finds how many rounds suit some settings, by boosting without a part of the rows."""
 
-from math import inf
+from collections.abc import Iterable
+from math import fsum, inf, sqrt
 from typing import NamedTuple
 
 import numpy as np
 from tqdm.auto import tqdm
 
+from gpuboost.backend.operands import Array, Namespace
 from gpuboost.backend.protocol import Backend
 from gpuboost.boosting.gradient import Booster
+from gpuboost.boosting.held_out import is_dominated, search_folds, tame_ranges, tamed
 from gpuboost.boosting.params import Params
-from gpuboost.boosting.sampling import draw_folds
 from gpuboost.boosting.training_set import prepare
 from gpuboost.data.dataset import CheckedRows, Dataset
+from gpuboost.losses.averages import weighted_mean
 from gpuboost.losses.base import Loss
+from gpuboost.losses.links import Logit, Softmax
 from gpuboost.losses.metrics import Scorer
 
 CHECKS_PER_DOUBLING = 12
 """Held-out rows are scored after every round at first, and then ever more rarely."""
-LUCK = 4
-"""On pure noise, the best round can seem to save this many rows' worth of the loss."""
+LUCKY_EVIDENCE = 3.0
+"""A squared t-statistic that the best round on pure noise reaches now and then."""
 
 
 class Folds(NamedTuple):
@@ -51,13 +55,18 @@ class Search:
         folds: Folds,
     ) -> None:
         self._backend, self._loss, self._verbose = backend, loss, verbose
-        fold = draw_folds(data, folds.n_parts, params.random_state, "search")
+        fold = search_folds(backend, data, folds.n_parts, params.random_state)
         held = [np.flatnonzero(fold == index) for index in range(folds.n_held)]
         self._held = list(map(backend.asarray, held))
-        pooled = rows._replace(table=None).take(np.concatenate(held)).on(backend)
-        self._n_held_rows = pooled.n_rows
-        self._measure = scorer.bind(backend, pooled)
+        self._pooled = rows._replace(table=None).take(np.concatenate(held)).on(backend)
+        self.has_wild_targets = False
+        if not (isinstance(loss.link, Logit | Softmax) or data.queries or data.offsets):
+            ranges = tame_ranges(backend, data)
+            self.has_wild_targets = is_dominated(backend, data, ranges)
+            data, self._pooled = tamed(backend, data, ranges), tamed(backend, self._pooled, ranges)
+        self._measure = scorer.bind(backend, self._pooled)
         self._sign = -1 if scorer.greater_is_better else 1
+        self._by_target = len(data.targets) > 1 and scorer.name == loss.name
         self._sets = []
         for index in range(folds.n_held):
             is_kept = backend.asarray((fold != index).astype(np.float64))
@@ -67,28 +76,63 @@ class Search:
     def run(self, params: Params) -> Found:
         """Up to `params.n_estimators` rounds, with all folds in step."""
         boosters = [Booster(self._backend, each, self._loss, params) for each in self._sets]
-        constant, least, best_round, n_done = self._error(boosters), inf, 1, 0
+        start = best = self._held_out(booster.rows.scores for booster in boosters)
+        gradients = self._held_out(map(self._gradients, boosters))
+        units = self._loss.means(self._backend, self._pooled, start) if self._by_target else None
+        least, best_round, n_done = inf, 1, 0
         with tqdm(desc="choosing the rounds", unit="round", disable=not self._verbose) as bar:
-            while n_done < (stop := min(params.n_estimators, _end(best_round))):
-                start, n_done = n_done, min(stop, n_done + 1 + n_done // CHECKS_PER_DOUBLING)
+            while n_done < (last := min(params.n_estimators, _last_hope(best_round))):
+                rounds = range(n_done, n_done := min(last, _next_check(n_done)))
                 for booster in boosters:
-                    for index in range(start, n_done):
-                        for _ in booster.round(index):
-                            pass
-                if (error := self._error(boosters)) < least:
-                    least, best_round = error, n_done
-                bar.update(n_done - start)
-        gain, luck = constant - least, abs(constant) * LUCK / self._n_held_rows
-        return Found(
-            least, best_round, 1 / (1 + (luck / gain) * (luck / gain)) if gain > 0 else 0.0
-        )
+                    for index in rounds:
+                        list(booster.round(index))
+                scores = self._held_out(booster.rows.scores for booster in boosters)
+                if (error := self._error(scores, units)) < least:
+                    least, best_round, best = error, n_done, scores
+                bar.update(len(rounds))
+        evidence = list(map(self._evidence, gradients, start, best))
+        odds = fsum(evidence) / sqrt(len(evidence)) / LUCKY_EVIDENCE
+        return Found(least, best_round, odds * odds / (1 + odds * odds))
 
-    def _error(self, boosters: list[Booster]) -> float:
-        xp, by_output = self._backend.xp, zip(*(b.rows.scores for b in boosters), strict=True)
-        pooled = [xp.concat(list(map(xp.take, scores, self._held))) for scores in by_output]
-        return self._sign * self._measure(pooled)
+    def _held_out(self, by_fold: Iterable[list[Array]]) -> list[Array]:
+        """For each output, the held-out rows' entries, fold after fold."""
+        xp, by_output = self._backend.xp, zip(*by_fold, strict=True)
+        return [xp.concat(list(map(xp.take, arrays, self._held))) for arrays in by_output]
+
+    def _gradients(self, booster: Booster) -> list[Array]:
+        by_output = self._loss.operands(self._backend, booster.rows.data, booster.rows.scores)
+        return [self._backend.apply(self._loss.derivatives, *each)[0] for each in by_output]
+
+    def _error(self, scores: list[Array], units: list[float] | None) -> float:
+        if units is None:
+            return self._sign * self._measure(scores)
+        # Each target counts by its share of the constant model's loss, whatever its units.
+        means = self._loss.means(self._backend, self._pooled, scores)
+        return fsum(mean / unit for mean, unit in zip(means, units, strict=True) if unit > 0)
+
+    def _evidence(self, gradient: Array, before: Array, after: Array) -> float:
+        """The squared t-statistic for the scores' having moved against the gradient."""
+        backend, operands = self._backend, (gradient, before, after, self._pooled.weight)
+        if (mean := weighted_mean(backend, None, _descent, *operands)) <= 0:
+            return 0.0
+        return self._pooled.n_rows / weighted_mean(backend, None, _deviation, *operands, mean)
 
 
-def _end(best_round: int) -> int:
-    """The round at which to give up hope of a better one."""
+def _descent(xp: Namespace, gradient: Array, before: Array, after: Array, weight: Array) -> Array:
+    descent = gradient * (before - after)
+    return descent if weight is None else descent * weight
+
+
+def _deviation(
+    xp: Namespace, gradient: Array, before: Array, after: Array, weight: Array, mean: Array
+) -> Array:
+    return xp.square(_descent(xp, gradient, before, after, weight) / mean)
+
+
+def _next_check(n_done: int) -> int:
+    return n_done + 1 + n_done // CHECKS_PER_DOUBLING
+
+
+def _last_hope(best_round: int) -> int:
+    """The round by which a better one should have come."""
     return 15 + best_round + best_round // 4

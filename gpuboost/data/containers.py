@@ -1,7 +1,7 @@
 """Opens whatever holds the features, without yet reading its columns."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
@@ -36,6 +36,8 @@ def open_container(X: Any, argument: str) -> Container:
         return _open_array(X, argument)
     if sparse.issparse(X):
         return _open_sparse(X, argument)
+    if isinstance(X[0] if isinstance(X, list) and X else X, Mapping):
+        raise TypeError(f"{argument} is made of dicts: pass pandas.DataFrame({argument})")
     if isinstance(X, list | tuple):
         return _open_rows(X, argument)
     frame = X if isinstance(X, pd.DataFrame) else _as_frame(X, argument)
@@ -44,6 +46,8 @@ def open_container(X: Any, argument: str) -> Container:
     _check_shape(frame.shape, argument)
     is_arrow = hasattr(type(frame), "column_names")
     names = tuple(frame.column_names if is_arrow else _as_list(frame.columns))
+    # NaN, as get_dummies names a column, equals only the very same object.
+    names = tuple(np.nan if isinstance(name, float) and name != name else name for name in names)
     if len(set(names)) < len(names):
         doubled = [name for name, count in Counter(names).items() if count > 1]
         raise ValueError(f"{argument} has more than one column named {listed(doubled)}")

@@ -1,5 +1,6 @@
 """What a model remembers of the columns that it was fitted on."""
 
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
@@ -58,8 +59,14 @@ class Schema:
         """By value, each level's index. Python's numbers compare exactly, whatever their type."""
         if (index := self._indices.get(position)) is None:
             levels = self.levels[position].tolist()
+            index = dict(zip(levels, range(len(levels)), strict=True))
+            for level in levels if self.level_kinds[position] == Kind.TEXT else ():
+                # Beside a blank, pandas turns the interval (0, 5] into (0.0, 5.0].
+                if ends := re.fullmatch(r"([(\[]-?\d+)(?:\.0)?(, -?\d+)(?:\.0)?([)\]])", level):
+                    for form in ("{}{}{}", "{}.0{}.0{}"):
+                        index.setdefault(form.format(*ends.groups()), index[level])
             # It is shared only once it is whole, so threads can at worst build it twice.
-            index = self._indices[position] = dict(zip(levels, range(len(levels)), strict=True))
+            self._indices[position] = index
         return index
 
     def name_of(self, position: int) -> Any:

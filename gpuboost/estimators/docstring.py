@@ -43,7 +43,7 @@ early_stopping_rounds : int, None or "auto"
     Stop after so many rounds without a better validation score, and keep the best round. "auto"
     is 50 if there are validation rows and `n_estimators` is "auto".
 eval_metric : str, Metric, list or "auto"
-    What validation or held-out rows are scored by. The last one decides when to stop.
+    What validation rows are scored by. The last one decides when to stop.
 callbacks : list of functions, or None
     Each gets a `Progress` after every round, and stops the fit by returning True.
 random_state : int, RandomState or None

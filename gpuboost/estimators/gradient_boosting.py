@@ -154,12 +154,10 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
             data = rows.on(backend)
             validation = {name: each.on(backend) for name, each in watched.items()}
             if so_far is None:
-                # Beside validation rows, eval_metric is for those. An own loss has no metric.
-                metric = "auto" if sets else self.eval_metric
-                can_score, scorer = (
-                    params.loss != "custom" or not is_auto(metric),
-                    find_scorers(metric, loss)[-1],
-                )
+                # The loss is a steadier guide than any metric, but a user's own can't be measured.
+                is_own = params.loss == "custom"
+                can_score = not is_own or not (sets or is_auto(self.eval_metric))
+                scorer = scorers[-1] if is_own else find_scorers("auto", loss)[0]
                 search = partial(Search, backend, rows, data, loss, scorer, bool(self.verbose))
                 shape = shape_of(backend, data, loss, params.method)
                 params = tune(params, left_to_choose(given), shape, search if can_score else None)
@@ -175,6 +173,8 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
             )
             forest = boost(backend, data, validation, loss, scorers, params, monitor, so_far)
 
+        if params.early_stopping_rounds and is_auto(self.n_estimators):
+            params = params.cut_to(forest.n_rounds)
         _warn_if_too_light(forest, params)
         self._keep_model(forest, schema, backend.name)
         self.__dict__.update(task.attributes)

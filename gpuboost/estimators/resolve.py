@@ -53,11 +53,9 @@ def resolve(given: dict[str, Any], situation: Situation) -> Params:
         return value.item() if isinstance(value, np.generic) else value
 
     finds_rounds = "n_estimators" in left_to_choose(given)
-    if not has_validation and not is_auto(given["eval_metric"]) and (n_done or not finds_rounds):
-        raise ValueError(
-            "eval_metric has nothing to score: pass X_val and y_val to fit, "
-            'or leave n_estimators at "auto"'
-        )
+    guides_search = callable(given["loss"]) and finds_rounds and not n_done
+    if not (has_validation or guides_search or is_auto(given["eval_metric"])):
+        raise ValueError("eval_metric needs validation data: pass X_val and y_val to fit")
     # A number of rounds that the user sets is obeyed, unless they ask for early stopping too.
     rate, patience = given["learning_rate"], given["early_stopping_rounds"]
     if is_auto(patience):

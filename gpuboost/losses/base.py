@@ -65,9 +65,12 @@ class Loss:
 
     def mean(self, backend: Backend, data: Dataset, scores: list[Array]) -> float:
         """The loss, averaged over the outputs, and over the rows by weight."""
+        return fsum(self.means(backend, data, scores)) / len(scores)
+
+    def means(self, backend: Backend, data: Dataset, scores: list[Array]) -> list[float]:
+        """Likewise for each output."""
         operands = Loss.operands(self, backend, data, scores)
-        means = [weighted_mean(backend, data.weight, self.value, *each) for each in operands]
-        return fsum(means) / len(means)
+        return [weighted_mean(backend, data.weight, self.value, *each) for each in operands]
 
     def baseline(self, backend: Backend, data: Dataset) -> list[float]:
         """The constants with the least loss when added to the offsets."""
