@@ -202,6 +202,63 @@ def test_a_model_remembers_the_words_for_missing(capsys):
     np.testing.assert_array_equal(scores.iloc[:, 1:], expected)
 
 
+def test_letter_case_counts_as_it_does_in_python(capsys):
+    table = TABLE.assign(country=TABLE["country"].replace("NA", "de"))
+    table.to_csv("t.csv", index=False)
+    assert "'de' is not 'DE'" in succeed(capsys, *TRAIN).replace(
+        "'DE' is not 'de'", "'de' is not 'DE'"
+    )
+    model = gpuboost.load("m.gpb")
+    assert model.forest_ == fitted_in_python(table).forest_
+    shouted = table.assign(country=table["country"].replace("FR", "Fr"))
+    shouted.to_csv("new.csv", index=False)
+    assert "'Fr' is new to the model, which knows 'FR'" in refuse(
+        capsys, "predict", "m.gpb", "new.csv"
+    )
+    for choice, meant in (("keep", shouted), ("ignore", table)):
+        scores = table_of(succeed(capsys, "predict", "m.gpb", "new.csv", "--letter-case", choice))
+        np.testing.assert_array_equal(scores.iloc[:, 1:], model.predict_proba(meant[list(X)]))
+
+
+@pytest.mark.parametrize(
+    ("label", "fix"), [("YES", "--letter-case ignore"), ("NA", "--missing NA")]
+)
+def test_a_doubtful_label_does_not_become_a_class(capsys, label, fix):
+    table = TABLE.assign(churned=TABLE["churned"].mask(TABLE.index == 5, label))
+    table.to_csv("t.csv", index=False)
+    assert fix in refuse(capsys, *TRAIN)
+    assert "Classes: 'no', 'yes'\n" in succeed(capsys, *TRAIN, *fix.split())
+    assert "log_loss" in succeed(capsys, "evaluate", "m.gpb", "t.csv")
+
+
+@pytest.mark.filterwarnings("always:.*knows none")
+def test_a_column_that_is_coded_differently_is_pointed_out(capsys, model):
+    TABLE.assign(country=49).to_csv("new.csv", index=False)
+    assert main(["predict", "m.gpb", "new.csv"]) == 0
+    assert "column 'country': the model knows none of the values" in capsys.readouterr().err
+
+
+def test_predictions_line_up_with_the_rows_of_the_input(capsys, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 16)
+    monkeypatch.setattr(scoring, "BATCH_CELLS", 2)
+    model = gpuboost.GradientBoostingRegressor(n_estimators=3, max_depth=2, learning_rate=1)
+    model.fit(X[["visits"]], X["visits"]).save("m.gpb")
+    write("new.csv", "Title\nvisits,id\n,\n10,a\n\n2900,b\nragged\n1500,Total\n,\n")
+    output = succeed(capsys, "predict", "m.gpb", "new.csv", "--skip-rows", "7")
+    a, b, c = model.predict(pd.DataFrame({"visits": [10, 2900, 1500]})).tolist()
+    assert output.splitlines() == ["prediction", '""', str(a), '""', str(b), '""', str(c)]
+
+
+def test_kept_columns_of_other_types(capsys, model):
+    more = {"wait": pd.Timedelta(hours=30), "tags": [[1]] * 80, "raw": b"=1,2"}
+    TABLE.assign(**more).to_parquet("t.parquet")
+    predict = ["predict", "m.gpb", "t.parquet", "--out", "p.csv", "--keep"]
+    assert "'tags' holds list" in refuse(capsys, *predict, "tags")
+    succeed(capsys, *predict, "wait,raw")
+    first = pd.read_csv("p.csv").iloc[0]
+    assert (pd.Timedelta(first["wait"]), first["raw"]) == (more["wait"], "'=1,2")
+
+
 def test_predict_takes_longer_files_in_batches_of_the_same_size(capsys, model, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 2**12)
     monkeypatch.setattr(scoring, "BATCH_CELLS", 2000)
@@ -223,10 +280,11 @@ def test_predict_takes_longer_files_in_batches_of_the_same_size(capsys, model, m
 
 
 def test_text_stays_text(capsys, model):
-    words = ["=1+1", "@SUM(A1)", "-2+3", "-5", "007", 'a,"b"\nc']
-    TABLE[:6].assign(**{"=name": words, "prediction": 1}).to_csv("new.csv", index=False)
+    words = ["=1+1", "@SUM(A1)", "-2+3", "-5", "007", 'a,"b"\nc', "Köln", "<r>&</r>"]
+    TABLE[:8].assign(**{"=name": words, "prediction": 1}).to_csv("new.csv", index=False)
     for name in ("p.csv", "p.tsv.gz", "p.xlsx", "p.parquet"):
         succeed(capsys, "predict", "m.gpb", "new.csv", "--keep", "=name,prediction", "--out", name)
+    assert Path("p.csv").read_text("utf-8").startswith("\ufeff")  # or Excel shows KÃ¶ln
     guarded = ["'" + word for word in words[:3]] + words[3:]
     assert pd.read_csv("p.csv", dtype=str)["'=name"].tolist() == guarded
     assert pd.read_csv("p.tsv.gz", sep="\t", dtype=str)["'=name"].tolist() == guarded
@@ -259,6 +317,9 @@ def test_text_stays_text(capsys, model):
         ("train t.csv --target churned --plot fit.txt", "use .png"),
         ("train t.csv --target churned --out t.csv", "is an input"),
         ("train t.csv --target churned --out no/m.gpb", "no: No such file"),
+        ("train t.csv --target churned --out ids.csv", "ids.csv names a table"),
+        ("predict m.gpb t.csv --out other.gpb", "use .csv"),
+        ("predict m.gpb t.csv --out p.parquet.gz", "use .csv"),
         ("predict m.gpb t.csv --out link.csv", "is an input"),
         ("predict m.gpb t.csv --out m.gpb", "is an input"),
         ("predict m.gpb t.csv --keep contry", "Did you mean 'country'?"),

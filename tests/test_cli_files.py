@@ -75,7 +75,7 @@ SAME = {
     "thousands points": respelled("visits", lambda v: f"{v:,}".replace(",", "."), decimal=","),
     "accounts": respelled("spend", lambda v: f"${v:,}" if v > 0 else f"(${-v:,})"),
     "header in capitals": CLEAN.replace("churned", " CHURNED "),
-    "a word in capitals": CLEAN.replace("Oslo", "OSLO", 1).replace("True", "TRUE"),
+    "flags in capitals": CLEAN.replace("True", "TRUE"),
     "a separate accent": CLEAN.replace("ö", "o\u0308", 1),
 }
 
@@ -88,7 +88,9 @@ def assert_same_model_and_predictions(capsys, reference, name, *more):
     reference.save("python.gpb")
     succeed(capsys, "predict", "python.gpb", name, "--out", "p.parquet", *more)
     expected = reference.predict_proba(TABLE.drop(columns="churned"))
-    np.testing.assert_array_equal(pd.read_parquet("p.parquet").iloc[:, 1:], expected)
+    np.testing.assert_array_equal(
+        pd.read_parquet("p.parquet").dropna(how="all").iloc[:, 1:], expected
+    )
 
 
 @pytest.mark.parametrize("name", SAME)
@@ -187,8 +189,16 @@ UTC = dt.UTC
         ("x\n9007199254740993\n1", [], [2**53 + 1, 1]),
         ("x\n-999.0\n1\nn/a", ["--missing", "-999"], [None, 1, None]),
         ("x\nNone\nBrick\nnull\n?", [], ["None", "Brick", None, None]),
-        ("x\na\nA\nA", [], ["A", "A", "A"]),
-        ("x\na\nA\nA", ["--exact-text"], ["a", "A", "A"]),
+        ("x\nmW\nMW\nMW", [], ["mW", "MW", "MW"]),
+        ("x\na\nA\nA", ["--letter-case", "ignore"], ["A", "A", "A"]),
+        ("x;z\n $-   ;1\n$ -;1\n $   (1,200.50);1", [], [0, 0, -1200.5]),
+        ("x;z\n1,23,456.5;1\n12,34,567;1", [], [123456.5, 1234567]),
+        (
+            "x\n13/2/55\n13/2/05",
+            ["--earliest-year", "1930"],
+            [dt.datetime(y, 2, 13) for y in (1955, 2005)],
+        ),
+        ("x\n01.02.2024", ["--date-order", "mdy"], [dt.datetime(2024, 1, 2)]),
         ("x\n1.2.10\n1.3.11", [], ["1.2.10", "1.3.11"]),
         ("x\n01.02.2024", [], [dt.datetime(2024, 2, 1)]),
         ("x\n01/02/2024", ["--date-order", "mdy"], [dt.datetime(2024, 1, 2)]),
@@ -217,6 +227,12 @@ def test_values(text, options, expected):
         ("x;z\n1.5;1\n2.5;1\n3,5;1", "row 4, .*'3,5' is not a number"),
         ("x\n$1\n$2\n€3", "'€3' is not a number"),
         ("x\n5\n100\n07", "row 4, .* --text 'x' or --numbers 'x'"),
+        ("x\tz\n987\t1\n12.500\t1", "row 3, .* --decimal point or --decimal comma"),
+        ("x\n13/02/75\n13/02/55", "row 3, .* --earliest-year"),
+        ("x\n24/01/15\n24/01/31", "row 3, .* --earliest-year"),
+        ("x\n" + "unknown\n" * 30 + "\n".join(map(str, range(20))), "'unknown' is not a number"),
+        ("x\n" + "".join(f"{k} kg\n" for k in range(20)), "'0 kg' is a number with a unit"),
+        ("x\n" + "".join(f"EUR {k}.50\n" for k in range(20)), "a number with a unit"),
         ("x,x\n1,2", "2 columns called 'x'"),
         ('x,z\n1,a\n2,"b\n3,c\n4,d\n', "row 3: a quote is never closed"),
         ("x\0,z\0\n", "--encoding"),
@@ -228,6 +244,61 @@ def test_values(text, options, expected):
 def test_refusals(text, message):
     with pytest.raises(ValueError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize("name", ["table.xls", "table.ods"])
+def test_other_kinds_of_workbook(name):
+    path = str(Path(__file__).parent / "workbooks" / name)
+    assert columns_of(path) == [
+        [1.234, None, -2],
+        ["01234", "10115", "00501"],
+        ["Köln", "NA", "DE"],
+        [dt.datetime(2024, 2, day) for day in (1, 2, 3)],
+    ]
+
+
+def columns_of(name, *more):
+    with open_sheet(
+        name, ["x"], options := parse(["train", name, "--target", "x", *more])
+    ) as sheet:
+        reader = CellReader(sheet, list(map(Wanted, filter(None, sheet.names))), options)
+        return [column.to_pylist() for column in reader.read(*sheet.batches([], inf))]
+
+
+@pytest.mark.parametrize("options", [[], ["--decimal", "comma"]])
+def test_no_decimal_mark_changes_the_numbers_that_a_workbook_stores(options):
+    table = pd.DataFrame({"x": [1.234, "n/a", -2.345], "z": [1.234, "2,5", 0.5]})
+    write_workbook("t.xlsx", {"Data": table})
+    assert columns_of("t.xlsx", *options) == [[1.234, None, -2.345], [1.234, 2.5, 0.5]]
+
+
+def test_a_workbooks_durations():
+    durations = [dt.timedelta(hours=30), dt.timedelta(hours=3)]
+    with xlsxwriter.Workbook("t.xlsx", {"default_date_format": "[h]:mm"}) as book:
+        book.add_worksheet().write_column(0, 0, ["x", *durations])
+    assert columns_of("t.xlsx") == [durations]
+
+
+@pytest.mark.parametrize(
+    ("middle", "foot", "rows"),
+    [
+        ("", ",,156\n", "26"),
+        ("", "Yhteensä,b,156.1\nSource: us,,\n", "26"),
+        ("", "Average,,6.5\n", "26"),
+        ("East Total,,78\n", "West Total,,78\nGrand Total,,156\n", "14,27,28"),
+    ],
+)
+def test_rows_of_totals(capsys, middle, foot, rows):
+    half = "".join(f"{'Total' if k == 3 else 'Shell'},{'ab'[k % 2]},{k}\n" for k in range(1, 13))
+    half = half.replace("Total", "Esso") if middle or "Average" in foot else half
+    train = ["train", write("t.csv", f"firm,z,y\n{half}{middle}{half}{foot}"), "--target", "y"]
+    assert refuse(capsys, *train, *QUICK).endswith(f" --skip-rows {rows}\n")
+    assert "on 24 rows" in succeed(capsys, *train, *QUICK, "--skip-rows", rows)
+
+
+def test_a_model_of_a_file_with_decimal_commas_presumes_no_decimal_point(capsys):
+    succeed(capsys, "train", write("t.tsv", "x\tchurned\n" + "1.234,5\ta\n2\tb\n" * 5), *TRAIN)
+    assert "--decimal comma" in refuse(capsys, "predict", "m.gpb", write("n.tsv", "x\n1.234\n"))
 
 
 def test_later_batches_are_read_as_the_first(monkeypatch):

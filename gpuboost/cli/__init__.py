@@ -1,5 +1,7 @@
 """The `gpuboost` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -14,6 +16,9 @@ INTERRUPTED, PIPE_CLOSED = 130, 141
 
 def main(arguments: list[str] | None = None) -> int:
     options = parse(arguments)
+    if arguments is None:  # the process is ours, and its many imports make objects but no garbage
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

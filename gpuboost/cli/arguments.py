@@ -97,15 +97,23 @@ def _add_reading(group: Any) -> None:
     add("--separator", type=separator, metavar="CHARACTER", help='such as ";" or tab')
     add("--sheet", metavar="NAME", help="of a workbook")
     add("--header-row", type=int, metavar="N", help="the row of column names, from 1")
-    add("--skip-rows", type=numbers, default=[], metavar="N,N", help="such as units or totals")
+    add("--skip-rows", type=numbers, action="extend", default=[], metavar="N,N", help="as totals")
     add("--decimal", choices=["point", "comma"], help="the mark before a fraction")
     add("--date-order", choices=["dmy", "mdy"], help="how to read 01/02/2024")
+    add("--earliest-year", type=year, metavar="YEAR", help="of dates such as 1/2/55")
     add("--missing", action="append", default=[], metavar="WORD", help="a word for no value")
-    add("--exact-text", action="store_true", help="tell Oslo from OSLO")
+    add("--letter-case", choices=["keep", "ignore"], help="whether Oslo differs from OSLO")
+    group.set_defaults(had_decimal_comma=False)  # in the file that the model was trained on
 
 
 def numbers(text: str) -> list[int]:
     return [int(part) for part in text.split(",")]
+
+
+def year(text: str) -> int:
+    if not 1000 <= int(text) <= 9000:
+        raise argparse.ArgumentTypeError(f"must be a year such as 1930; got {text}")
+    return int(text)
 
 
 def share(text: str) -> float:

@@ -1,19 +1,21 @@
 """Makes numbers, times or text of a file's cells, by their looks or as a model read them."""
 
 import unicodedata
+import warnings
 from argparse import Namespace
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
 
-from gpuboost.cli.levels import Levels, commonest_spellings
+from gpuboost.cli.levels import Levels, commonest_spellings, respelled
 from gpuboost.cli.names import tidied
 from gpuboost.cli.sheets import Rows, Sheet, pa, pc
-from gpuboost.cli.spellings import MARKS, ORDERS, as_numbers, as_times, exact_numbers
+from gpuboost.cli.spellings import MARKS, ORDERS, as_numbers, as_times, exact_numbers, without_mark
 from gpuboost.data.schema import Kind, Schema, listed
 
 ALWAYS_MISSING = {"", "n/a", "#n/a", "null", "nan", "<na>", "\\n", "#div/0!", "#value!", "#ref!"}
@@ -31,6 +33,13 @@ PADDED = r"^0\d+$"
 """A code, such as a postcode."""
 ONLY_WITH_POINT = r"^[-+]?(0?|\d{4,})\.|\.(\d{0,2}|\d{4,})$|\..*[eE]"
 """Not as in 1.234, which is over a thousand in much of the world."""
+UNSURE_CENTURY = r"^\d\d?[-/. ]+\w+[-/., ]+([3-5]\d|6[0-8])($|[ ,t])"
+"""Excel takes these years for the 1900s, and Python for the 2000s."""
+WITH_UNIT = r"^[-+]?\d[\d.,]* [^\d\s]{1,6}$|^([a-z]{1,3}\.? |[a-z]{1,2}\$ ?)-?\d[\d.,]*[.,]\d+$"
+MANY = 20
+"""So many different numbers are a quantity, and so few levels should all be known to a model."""
+DECIMAL_COMMA = "decimal comma"
+NOTES = {"comma": DECIMAL_COMMA, "dmy": "day first", "mdy": "month first"}
 
 
 class Wanted(NamedTuple):
@@ -39,6 +48,8 @@ class Wanted(NamedTuple):
     name: str
     kind: Kind | None = None
     levels: Levels | None = None
+    takes_new_levels: bool = True
+    """Unlike a target, for which they are refused later."""
 
 
 def wanted_by(schema: Schema) -> list[Wanted]:
@@ -54,10 +65,12 @@ def wanted_by(schema: Schema) -> list[Wanted]:
 class Distinct:
     """A column's different cells, which are all that need reading."""
 
-    def __init__(self, cells: Any, missing: set[str]) -> None:
+    def __init__(self, cells: Any, missing: set[str], fractions: set[str]) -> None:
         coded = cells.cast(pa.large_string()).fill_null("").combine_chunks().dictionary_encode()
         self.cells, self.codes = coded.dictionary, coded.indices.to_numpy()
         self.counts, plain = np.bincount(self.codes), self.cells
+        if fractions:
+            plain = pa.array([without_mark(c) if c in fractions else c for c in plain.to_pylist()])
         if not pc.all(pc.string_is_ascii(plain)).as_py():
             plain = pa.array([unicodedata.normalize("NFKC", cell) for cell in plain.to_pylist()])
         self.plain = pc.utf8_lower(pc.utf8_trim_whitespace(plain))
@@ -72,6 +85,13 @@ class Distinct:
     def fit(self, values: Any) -> np.ndarray:
         return np.asarray(values.is_valid()) & self.is_value
 
+    def are_most(self, is_chosen: np.ndarray) -> bool:
+        """Of the rows with a value, or of the different values, since one word may be common."""
+        n_chosen = is_chosen.sum()
+        if n_chosen >= MANY and 2 * n_chosen > self.is_value.sum():
+            return True
+        return 2 * self.counts[is_chosen].sum() > self.counts[self.is_value].sum()
+
 
 class CellReader:
     """What one column proves of the file's habits settles the columns that could go either way."""
@@ -82,6 +102,11 @@ class CellReader:
         self._declared = {word.strip().lower() for word in options.missing}
         self._habits: dict[str, set[str]] = defaultdict(set)
         self._settled: dict[str, str] = {}
+        self._fractions = {
+            each.name: sheet.fractions.get(p, set())
+            for each, p in zip(wanted, self._positions, strict=True)
+        }
+        self._is_first_batch = True
         self.notes: dict[str, str] = {}
         """By column, what a person should know of how it was read."""
 
@@ -92,11 +117,16 @@ class CellReader:
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             columns = list(pool.map(lambda pair: self._read_plain(*pair), pairs))
         missing = ALWAYS_MISSING | MAYBE_MISSING | self._declared
-        left = {p: Distinct(pairs[p][1], missing) for p, done in enumerate(columns) if done is None}
+        left = {
+            p: Distinct(cells, missing, self._fractions[wanted.name])
+            for p, (wanted, cells) in enumerate(pairs)
+            if columns[p] is None
+        }
         for is_last_try in (False, True):
             for p, distinct in list(left.items()):
                 if (values := self._read_distinct(pairs[p][0], distinct, is_last_try)) is not None:
                     columns[p] = values.take(left.pop(p).codes)
+        self._is_first_batch = False
         return list(map(self._without_declared, columns)) if self._declared else columns
 
     def _without_declared(self, column: Any) -> Any:
@@ -116,7 +146,7 @@ class CellReader:
             return cells if is_as_wanted and self._sheet.is_typed and not self._declared else None
         if not is_text:
             return None if wanted.kind in TIMES and not pa.types.is_temporal(cells.type) else cells
-        if wanted.kind not in (None, Kind.NUMBER):
+        if wanted.kind not in (None, Kind.NUMBER) or self._fractions[wanted.name]:
             return None
         with suppress(pa.ArrowInvalid):
             head = cells[:HEAD]
@@ -134,7 +164,7 @@ class CellReader:
 
     def _read_distinct(self, wanted: Wanted, distinct: Distinct, is_last_try: bool) -> Any:
         """None if it is better to wait for what the other columns show."""
-        name, kind, _ = wanted
+        name, kind, *_ = wanted
         if kind == Kind.TEXT or (kind is None and self._sheet.is_typed):
             return self._as_text(wanted, distinct) if is_last_try else None
         if not distinct.is_value.any():
@@ -154,11 +184,12 @@ class CellReader:
                 return pc.equal(plain, "true")
         if kind is None and self._is_code(name, distinct):
             return self._as_text(wanted, distinct) if is_last_try else None
+        times = partial(as_times, options=self._options)
         for option, spell, ways, what in (
             ("decimal", as_numbers, MARKS, "a number"),
-            ("date_order", as_times, ORDERS, f"a {kind or 'date or time like the others'}"),
+            ("date_order", times, ORDERS, f"a {kind or 'date or time like the others'}"),
         ):
-            if kind is not None and (kind in TIMES) != (spell is as_times):
+            if kind is not None and (kind in TIMES) != (spell is times):
                 continue
             given = getattr(self._options, option) or self._settled.get(name, "")
             readings = {way: spell(plain, way) for way in ([given] if given in ways else ways)}
@@ -166,12 +197,19 @@ class CellReader:
             # Cells that fit some other way are mistakes too, and not a sign that it is text.
             others = [spell(plain, way) for way in ways if way not in readings and most < n_values]
             fits = np.any([distinct.fit(each) for each in [*readings.values(), *others]], axis=0)
-            if kind is None and 2 * distinct.counts[fits].sum() <= n_values:
+            if kind is None and not distinct.are_most(fits):
                 continue
             readings = {way: each for way, each in readings.items() if n_fit(each) == most}
             self._checked(wanted, distinct, next(iter(readings.values())), what)
+            if spell is times and not self._options.earliest_year:
+                why = "may be of either century. Pass --earliest-year, such as 1930 or 2000"
+                if (is_unsure := distinct.matching(UNSURE_CENTURY) & distinct.is_value).any():
+                    self._refuse(name, distinct, is_unsure, why)
             self._habits["missing"].update(distinct.plain.filter(~distinct.is_value).to_pylist())
             return self._choose(name, distinct, option, readings, is_last_try)
+        if (has_unit := distinct.matching(WITH_UNIT)).sum() >= MANY and distinct.are_most(has_unit):
+            why = f"is a number with a unit. Save the column without it, or pass --text {name!r}"
+            self._refuse(name, distinct, has_unit, why)
         return self._as_text(wanted, distinct) if is_last_try else None
 
     def _is_code(self, name: str, distinct: Distinct) -> bool:
@@ -217,39 +255,66 @@ class CellReader:
             if not is_last_try:
                 return None
             habits = self._habits[option]
-            if not habits and self._sheet.separator != ";" and not _any(distinct.plain, ","):
-                habits = {"point"} if option == "decimal" else habits
+            if not habits and option == "decimal" and self._suggests_point(distinct):
+                self.notes[name], habits = "decimal point (see --decimal)", {"point"}
             if len(habits) != 1:
                 choices = " or ".join(f"--{option.replace('_', '-')} {way}" for way in readings)
                 self._refuse(name, distinct, differs, f"can be read in two ways. Pass {choices}")
             [way] = habits
         self._settled[name] = way
         self._habits[option].add(way)
-        if way != "point":
-            self.notes[name] = {"comma": "decimal comma", "dmy": "day first", "mdy": "month first"}[
-                way
-            ]
+        if way in NOTES:
+            self.notes[name] = NOTES[way]
         return readings[way]
 
+    def _suggests_point(self, distinct: Distinct) -> bool:
+        """Of numbers such as 1.234. Whoever means 12.5 by 12.500 would not write 987 beside it."""
+        if self._sheet.separator == ";" or self._options.had_decimal_comma:
+            return False
+        is_uneven = _any(distinct.plain, r"\.\d\d0\b") and _any(distinct.plain, r"^\D*[1-9]\d*\D*$")
+        return not is_uneven and not _any(distinct.plain, ",")
+
     def _as_text(self, wanted: Wanted, distinct: Distinct) -> Any:
-        cells, is_exact = distinct.cells.to_pylist(), self._options.exact_text
-        is_declared = distinct.among(self._declared)
         if wanted.levels is not None:
-            words = [wanted.levels.match(cell, is_exact) or tidied(cell) for cell in cells]
-            is_unknown = np.array([wanted.levels.match(w, True) is None for w in words])
-            is_missing = is_declared | (is_unknown & ~distinct.is_value) | distinct.among({""})
-            return pa.array(words, pa.string(), mask=is_missing)
+            return self._as_known_levels(wanted, wanted.levels, distinct)
         habits = self._habits["missing"]
         if _any(distinct.cells.filter(distinct.is_value), r"^\s*[A-Z]{2,5}\s*$"):
             habits = habits - {"na"}
-        is_missing = is_declared | distinct.among(ALWAYS_MISSING | habits)
+        is_missing = distinct.among(ALWAYS_MISSING | habits | self._declared)
         if kept := distinct.cells.filter(~is_missing & ~distinct.is_value).to_pylist():
             self.notes[wanted.name] = f"{listed(kept)} is a level (see --missing)"
-        tidy = [None if gone else tidied(c) for c, gone in zip(cells, is_missing, strict=True)]
-        levels = tidy if is_exact else commonest_spellings(tidy, distinct.counts.tolist())
-        if merged := next(((a, b) for a, b in zip(tidy, levels, strict=True) if a != b), None):
-            self.notes[wanted.name] = "{!r} is read as {!r} (see --exact-text)".format(*merged)
-        return pa.array(levels, pa.string())
+        cells = distinct.cells.to_pylist()
+        words = [None if gone else tidied(c) for c, gone in zip(cells, is_missing, strict=True)]
+        if self._options.letter_case == "ignore":
+            words = commonest_spellings(words, distinct.counts.tolist())
+        elif self._options.letter_case is None and (pair := respelled(words)):
+            self.notes[wanted.name] = "{!r} is not {!r} (see --letter-case)".format(*pair)
+        return pa.array(words, pa.string())
+
+    def _as_known_levels(self, wanted: Wanted, levels: Levels, distinct: Distinct) -> Any:
+        name, cells, letter_case = (
+            wanted.name,
+            distinct.cells.to_pylist(),
+            self._options.letter_case,
+        )
+        words = [levels.match(cell, letter_case == "ignore") or tidied(cell) for cell in cells]
+        is_known = np.array([word in levels for word in words])
+        is_new = ~is_known & distinct.is_value
+        for p in np.flatnonzero(is_new) if letter_case is None else ():
+            if level := levels.match(words[p], ignores_case=True):
+                why = f"is new to the model, which knows {level!r}. Pass --letter-case ignore to "
+                why += "take them for one, or --letter-case keep"
+                self._refuse(name, distinct, np.arange(len(words)) == p, why)
+        is_recoded = len(levels) < MANY and is_new.any() and not is_known.any()
+        if is_recoded and wanted.takes_new_levels and self._is_first_batch:
+            example = words[is_new.argmax()]
+            warnings.warn(
+                f"{self._sheet.label}, column {name!r}: the model knows none of the values in rows "
+                f"{self._numbers[0]} to {self._numbers[-1]}, such as {example!r:.60}",
+                stacklevel=1,
+            )
+        is_missing = distinct.among(self._declared | {""}) | ~(is_known | is_new)
+        return pa.array(words, pa.string(), mask=is_missing)
 
     def _refuse(self, name: str, distinct: Distinct, is_bad: np.ndarray, why: str) -> NoReturn:
         row = is_bad[distinct.codes].argmax()

@@ -56,7 +56,7 @@ def open_delimited(
     reader = _records(lines, separator)
     list(islice(reader, row + 1))
     pieces = _pieces(path, label, separator, len(names), reader.line_num, options)
-    return Sheet(label, names, pieces, separator=separator)
+    return Sheet(label, names, pieces, separator=separator, first_row=reader.line_num + 1)
 
 
 def _records(lines: Any, separator: str) -> Any:

@@ -9,9 +9,11 @@ import numpy as np
 
 from gpuboost.cli.cells import CellReader, Wanted
 from gpuboost.cli.sheets import Sheet, pa, pc
+from gpuboost.cli.totals import refuse_labelled_totals, refuse_summed_target
 from gpuboost.data.schema import Kind
 
-TARGET, MISSING, EXACT_TEXT = "target_column", "missing_words", "exact_text"
+TARGET, MISSING = "target_column", "missing_words"
+LETTER_CASE, HAD_COMMA = "letter_case", "had_decimal_comma"
 """What `train` adds to a model's `params_`, so that later files mean what the first one did."""
 
 
@@ -51,6 +53,8 @@ def read_examples(
     weights = [] if options.weight is None else [Wanted(options.weight, Kind.NUMBER)]
     reader = CellReader(sheet, [*features, target, *weights], options)
     [rows] = sheet.batches(options.skip_rows, inf)
+    if not sheet.is_typed:
+        refuse_labelled_totals(rows, sheet.label)
     columns = reader.read(rows)
     y, *weight = columns[len(features) :]
     X = pa.table(columns[: len(features)], [each.name for each in features])
@@ -72,4 +76,6 @@ def read_examples(
         examples.refuse(~((given >= 0) & (given < inf)), given, "weight", "is not from 0 up")
     if examples.y.dtype.kind == "f":
         examples.refuse(np.isinf(examples.y), examples.y, "target", "is not finite")
+    if not sheet.is_typed:
+        refuse_summed_target(examples.y, examples.numbers, sheet.label)
     return examples, int((~is_known).sum()), reader.notes

@@ -25,6 +25,8 @@ from gpuboost.extras import require
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
+TEXT = (".csv", ".tsv", ".txt")
+TABLES = (*TEXT, *PARQUET, *WORKBOOKS)
 DAMAGE = (EOFError, OSError, csv.Error, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
 

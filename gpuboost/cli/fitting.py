@@ -11,7 +11,8 @@ from sklearn.base import clone
 import gpuboost
 from gpuboost.atomic import atomic_write
 from gpuboost.cli import reports
-from gpuboost.cli.examples import EXACT_TEXT, MISSING, TARGET, Examples
+from gpuboost.cli.cells import DECIMAL_COMMA
+from gpuboost.cli.examples import HAD_COMMA, LETTER_CASE, MISSING, TARGET, Examples
 from gpuboost.cli.parameters import in_options
 from gpuboost.cli.settings import estimator_for, given_settings, task_implied_by
 from gpuboost.cli.sheets import pc
@@ -25,9 +26,10 @@ FEWEST_HELD = 5
 def train(examples: Examples, facts: dict[str, Any], options: Namespace) -> None:
     target, settings = facts["target"], given_settings(options, examples.X.column_names)
     figure = options.plot and _figure(options.plot)
+    options.had_decimal_comma = DECIMAL_COMMA in facts["notes"].values()
     task, reason = options.task, "as --task says"
     if task is None:
-        task, reason = infer_task(examples.y, target)
+        task, reason = infer_task(examples.y, target, options.letter_case)
         reason = f"as {target!r} {reason} (see --task)"
         if (implied := task_implied_by(settings, options.algorithm)) not in (None, task):
             task, reason = implied, "as the parameters imply"
@@ -54,11 +56,18 @@ def train(examples: Examples, facts: dict[str, Any], options: Namespace) -> None
         only_watches = "eval_metric" in settings and isinstance(settings.get("n_estimators"), int)
         _fit(model, examples, held if stops_early or only_watches else None)
 
-    model.params_ |= {TARGET: target, MISSING: options.missing, EXACT_TEXT: options.exact_text}
+    model.params_ |= {
+        TARGET: target,
+        MISSING: options.missing,
+        LETTER_CASE: options.letter_case,
+        HAD_COMMA: options.had_decimal_comma,
+    }
     if options.out is not None:
         model.save(options.out)
     results = {"task": task, **facts, **reports.describe(model), "saved": options.out}
-    _add_column_facts(results["columns"], examples, results.pop("notes"))
+    notes = results.pop("notes")
+    results["target_note"] = notes.get(target)
+    _add_column_facts(results["columns"], examples, notes)
     results["held_out"] = held and {
         "source": options.valid or "trial",
         "rows": len(held.y),
@@ -110,6 +119,10 @@ def _lines(results: dict[str, Any], reason: str, options: Namespace) -> list[str
         f"Model: {results['estimator']} on {results['rows']:,} rows; "
         + reports.settings_line(results["parameters"]),
     ]
+    if results["classes"]:
+        lines.append(f"Classes: {listed(results['classes'])}")
+    if results["target_note"]:
+        lines.append(f"Target: {results['target_note']}")
     if results["rows_without_target"]:
         lines.append(f"Rows left out for having no target: {results['rows_without_target']:,}")
     if results["unnamed_columns"]:

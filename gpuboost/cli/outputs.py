@@ -1,5 +1,6 @@
 """Writes tables a batch at a time, whole or not at all."""
 
+import codecs
 import errno
 import gzip
 import os
@@ -13,8 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from gpuboost.atomic import atomic_write
-from gpuboost.cli.cells import is_of_text
-from gpuboost.cli.files import PARQUET, UNPACKERS, WORKBOOKS
+from gpuboost.cli.files import PARQUET, TEXT
 from gpuboost.cli.sheets import pa, pc
 from gpuboost.extras import require
 
@@ -24,11 +24,14 @@ SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 2**20, 2**14, 2**15 - 1
 def write_tables(name: str, tables: Iterator[Any]) -> None:
     """`tables` are Arrow's, and there is at least one."""
     path = Path(name.lower())
-    if path.suffix in {*WORKBOOKS, *UNPACKERS, ".json", ".jsonl"} - {".xlsx", ".gz"}:
+    is_text = Path(name.lower().removesuffix(".gz")).suffix in (*TEXT, "")
+    if not is_text and path.suffix not in (*PARQUET, ".xlsx"):
         raise ValueError(f"can't write {name}: use .csv, .tsv, .csv.gz, .parquet or .xlsx")
     with ExitStack() as stack:
         file: Any = sys.stdout.buffer if name == "-" else stack.enter_context(atomic_write(name))
-        if path.suffix == ".gz":
+        if path.suffix in TEXT:
+            file.write(codecs.BOM_UTF8)  # without which Excel garbles all but ASCII
+        elif path.suffix == ".gz":
             file, path = stack.enter_context(gzip.GzipFile("", "wb", 6, file, 0)), Path(path.stem)
         first = next(tables)
         names, tables = first.column_names, chain([first], tables)
@@ -45,14 +48,22 @@ def write_tables(name: str, tables: Iterator[Any]) -> None:
 def _write_delimited(file: Any, names: list[str], tables: Iterable[Any], separator: str) -> None:
     header = pa.table([[name] for name in names], names)
     for table in chain([header], tables):
-        cells = [_as_field(column, separator) for column in table.columns]
+        cells = [_as_field(table[name], name, separator) for name in names]
         lines = pc.binary_join_element_wise(*cells, separator).to_pylist()
-        file.write("\n".join([*lines, ""]).encode())
+        # Most readers pass over a line with nothing on it.
+        file.write("\n".join([*(line or '""' for line in lines), ""]).encode())
 
 
-def _as_field(column: Any, separator: str) -> Any:
-    text = column.cast(pa.string()).fill_null("")
-    if not is_of_text(column.type):
+def _as_field(column: Any, name: str, separator: str) -> Any:
+    if pa.types.is_duration(column.type):  # Arrow would write a bare number
+        column = pa.array(
+            [None if cell is None else str(cell) for cell in column.to_pylist()], "string"
+        )
+    try:
+        text = column.cast(pa.string()).fill_null("")
+    except pa.ArrowException:
+        raise ValueError(f"the column {name!r} holds {column.type}: write .parquet") from None
+    if pa.types.is_primitive(column.type):
         return text
     # A spreadsheet would run these as formulas, quoted or not.
     is_formula = pc.and_not(
@@ -75,17 +86,22 @@ def _write_workbook(file: Any, names: list[str], tables: Iterable[Any]) -> None:
         sheet = book.add_worksheet()
         for row, cells in enumerate(chain([names], rows)):
             for column, cell in enumerate(cells):
-                is_float = isinstance(cell, float) and isfinite(cell)
-                if is_float or (isinstance(cell, int) and abs(cell) < 10**15):  # Excel's digits
-                    status = sheet.write(row, column, cell)
-                else:
-                    status = cell is not None and sheet.write_string(row, column, str(cell))
-                if status:
+                if cell is not None and _write_cell(sheet, row, column, cell):
                     raise ValueError(
                         f"row {row + 1:,} does not fit in a workbook, which holds {SHEET_ROWS:,} "
                         f"rows of {SHEET_COLUMNS:,} cells of {CELL_CHARACTERS:,} characters. "
                         "Write .csv or .parquet"
                     )
+
+
+def _write_cell(sheet: Any, row: int, column: int, cell: Any) -> int:
+    """Gives 0 if it fits."""
+    is_float = isinstance(cell, float) and isfinite(cell)
+    if is_float or (isinstance(cell, int) and abs(cell) < 10**15):  # Excel's digits
+        return sheet.write(row, column, cell)
+    if (text := str(cell)).startswith("<r>"):  # XlsxWriter would copy it in as XML
+        return sheet.write_rich_string(row, column, "<", "r", text[2:])
+    return sheet.write_string(row, column, text)
 
 
 def check_outputs(outputs: list[str | None], inputs: list[str | None]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.cli.cells import CellReader, wanted_by
-from gpuboost.cli.examples import EXACT_TEXT, MISSING
+from gpuboost.cli.examples import HAD_COMMA, LETTER_CASE, MISSING
 from gpuboost.cli.files import open_sheet
 from gpuboost.cli.names import split_names
 from gpuboost.cli.outputs import check_outputs, write_tables
@@ -22,7 +22,8 @@ def load_model(options: Namespace) -> Any:
     """It runs where the options say, and they take on what its training file's words meant."""
     model = load(options.model)
     options.missing = [*options.missing, *model.params_.get(MISSING, [])]
-    options.exact_text |= model.params_.get(EXACT_TEXT, False)
+    options.letter_case = options.letter_case or model.params_.get(LETTER_CASE)
+    options.had_decimal_comma = model.params_.get(HAD_COMMA, False)
     return model.set_params(backend=getattr(options, "backend", "auto"), n_jobs=options.n_jobs)
 
 
@@ -45,6 +46,7 @@ def write_by_row(
         with open_sheet(options.table, [each.name for each in wanted], options) as sheet:
             reader = CellReader(sheet, wanted, options)
             kept = dict.fromkeys(map(sheet.position, split_names(options.keep, sheet.names)))
+            start = sheet.first_row
             for rows in sheet.batches(options.skip_rows, BATCH_CELLS / model.forest_.n_outputs):
                 made = results(model, frame_for(model._schema, reader.read(rows)))
                 named = [(sheet.names[p], rows.cells.column(p)) for p in kept]
@@ -54,6 +56,16 @@ def write_by_row(
                         name += "_"
                     taken.add(name)
                     named.append((name, pa.array(values)))
-                yield pa.table(dict(named))
+                yield _in_place(pa.table(dict(named)), rows.numbers - start)
+                start = rows.numbers[-1] + 1
 
     write_tables(options.out, tables())
+
+
+def _in_place(table: Any, places: np.ndarray) -> Any:
+    """With an empty row for each that was passed over, so that it lines up with the input."""
+    if places[-1] + 1 == len(places):
+        return table
+    sources = np.full(places[-1] + 1, -1)
+    sources[places] = np.arange(len(places))
+    return table.take(pa.array(sources, mask=sources < 0))

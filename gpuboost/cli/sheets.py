@@ -1,8 +1,7 @@
 """A file as named columns of cells, before anything is made of them."""
 
-import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,6 @@ HEAD_ROWS = 100
 """The header is looked for among these."""
 BLANKS = " \t\N{NO-BREAK SPACE}-"
 """With dashes, of which people make a rule below the header."""
-TOTAL = re.compile(r"((grand|sub) ?)?totals?:?|sum:?|summe|gesamt")
 
 
 class Rows(NamedTuple):
@@ -37,6 +35,10 @@ class Sheet:
     is_typed: bool = False
     """Whether the format itself says which columns are text, and has no stray rows."""
     separator: str | None = None
+    first_row: int = 1
+    """The number of the row below the header."""
+    fractions: dict[int, set[str]] = field(default_factory=dict)
+    """By position, what a workbook stored as numbers among text. No decimal mark changes them."""
 
     def position(self, name: str) -> int:
         return position_of(name, self.names, self.label)
@@ -58,22 +60,7 @@ class Sheet:
             n_held += len(rows.numbers)
         if not held:
             raise ValueError(f"{self.label} has no rows below its header")
-        last = _joined(held)
-        if not self.is_typed:
-            self._refuse_totals(last)
-        yield last
-
-    def _refuse_totals(self, rows: Rows) -> None:
-        for column in rows.cells.columns:
-            word = column[-1].as_py()
-            if isinstance(word, str) and TOTAL.fullmatch(folded(word)) and len(column) > 1:
-                if pc.sum(pc.equal(column, word)).as_py() == 1:
-                    raise ValueError(
-                        f"{self.label}, row {rows.numbers[-1]}: {word!r} looks like a row of "
-                        f"totals. Leave it out with --skip-rows {rows.numbers[-1]}"
-                    )
-            elif isinstance(word, str) and word.strip():
-                return
+        yield _joined(held)
 
 
 def _joined(pieces: list[Rows]) -> Rows:

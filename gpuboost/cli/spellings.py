@@ -4,8 +4,10 @@ Each function takes an Arrow array of text, and gives null for a cell that is no
 """
 
 import re
+from argparse import Namespace
 from contextlib import suppress
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -36,16 +38,25 @@ def as_numbers(text: Any, decimal: str) -> Any:
     for currency in CURRENCIES:
         if pc.any(pc.match_substring(text, currency)).as_py():
             sign = re.escape(currency)
-            text = pc.replace_substring_regex(text, rf"^([-(]?){sign} ?| ?{sign}$", r"\1")
+            zero = rf"^({sign} *-|- *{sign})$"  # as a spreadsheet's accounting format shows it
+            text = pc.replace_substring_regex(text, zero, "0")
+            text = pc.replace_substring_regex(text, rf"^([-(]?){sign} *| *{sign}$", r"\1")
             break
     text = pc.replace_substring_regex(text, r"^\((.*)\)$|^(.*\d)-$", r"-\1\2")
     text = pc.replace_substring_regex(text, " ?%$", "e-2")
     between = f"[{group} '\N{RIGHT SINGLE QUOTATION MARK}]"
     whole = rf"\d+|[1-9]\d{{0,2}}({between}\d{{3}})+"
+    whole += r"|[1-9]\d?(,\d\d)+,\d{3}" * (group == ",")  # lakhs and crores
     pattern = rf"^[-+]?((({whole})([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?|inf|infinity)$"
     text = pc.if_else(pc.match_substring_regex(text, pattern), text, None)
     text = pc.replace_substring(pc.replace_substring_regex(text, between, ""), mark, ".")
     return exact_numbers(text)
+
+
+def without_mark(number: str) -> str:
+    """1.234 as 1234e-3, which is the same number whatever the decimal mark."""
+    is_negative, digits, exponent = Decimal(number).as_tuple()
+    return f"{'-' * is_negative}{''.join(map(str, digits))}e{exponent}"
 
 
 def exact_numbers(text: Any) -> Any:
@@ -58,7 +69,7 @@ def exact_numbers(text: Any) -> Any:
     return floats
 
 
-def as_times(text: Any, order: str) -> Any:
+def as_times(text: Any, order: str, options: Namespace) -> Any:
     """Dates, dates with times, dates with zones or times of day, whichever most cells are."""
     parts = pc.extract_regex(text, MOMENT)
     day, hour, minute, second, half, zone = (
@@ -67,7 +78,7 @@ def as_times(text: Any, order: str) -> Any:
     hours, halves = _floats(hour), half.to_numpy(zero_copy_only=False)
     is_valid = parts.is_valid().to_numpy(zero_copy_only=False) & (hours < 24)
     hours = np.where(halves == "", hours, hours % 12 + 12 * (halves == "pm"))
-    seconds = _each(day, lambda d: _midnight(d, order)) - _each(zone, _ahead)
+    seconds = _each(day, lambda d: _midnight(d, order, options)) - _each(zone, _ahead)
     seconds += 3600 * hours + 60 * _floats(minute)
     is_valid &= ~np.isnan(seconds)
     ticks = np.nan_to_num(seconds).astype(np.int64) * 10**6
@@ -91,16 +102,19 @@ def _each(text: Any, function: Any) -> np.ndarray:
     return np.array(list(map(function, coded.dictionary.to_pylist())), float)[coded.indices]
 
 
-def _midnight(day: str, order: str) -> float:
+def _midnight(day: str, order: str, options: Namespace) -> float:
     """In seconds since 1970. Those who write dates with points put the day first."""
     if not day:
         return 0.0
-    start = ORDERS["dmy" if "." in day else order]
+    start = ORDERS[options.date_order or ("dmy" if "." in day else order)]
     words = re.sub(r"[-/., ]+", " ", day).replace("sept ", "sep ")
     forms = ["%Y %m %d"] if day[:4].isdigit() else [f"{start} %Y", f"{start} %y", *NAMED_MONTHS]
     for form in forms:
         with suppress(ValueError):
-            return (datetime.strptime(words, form) - datetime(1970, 1, 1)).total_seconds()
+            date, earliest = datetime.strptime(words, form), options.earliest_year
+            if earliest and form.endswith("%y"):
+                date = date.replace(year=earliest + (date.year - earliest) % 100)
+            return (date - datetime(1970, 1, 1)).total_seconds()
     return np.nan
 
 

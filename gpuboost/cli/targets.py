@@ -13,7 +13,7 @@ from sklearn.base import is_classifier, is_regressor
 from gpuboost.cli.cells import Wanted, wanted_by
 from gpuboost.cli.examples import Examples, read_examples
 from gpuboost.cli.files import open_sheet
-from gpuboost.cli.levels import Levels
+from gpuboost.cli.levels import Levels, respelled
 from gpuboost.cli.scoring import frame_for
 from gpuboost.data.schema import Kind, listed
 
@@ -25,7 +25,7 @@ Scores = dict[str, dict[str, float]]
 """By metric, the model's and the constant's."""
 
 
-def infer_task(y: np.ndarray, name: str) -> tuple[str, str]:
+def infer_task(y: np.ndarray, name: str, letter_case: str | None) -> tuple[str, str]:
     """The task, and the reason for it."""
     distinct, is_text = pd.unique(y), y.dtype.kind not in "biuf"
     n, is_whole = len(distinct), not is_text and bool((distinct % 1 == 0).all())
@@ -41,11 +41,26 @@ def infer_task(y: np.ndarray, name: str) -> tuple[str, str]:
         )
     if n == 1:
         raise ValueError(f"the target {name!r} is always {distinct.tolist()[0]!r}")
+    if is_text:
+        _refuse_doubtful_labels(list(map(str, distinct)), name, letter_case)
     if is_text or n == 2:
         return "classification", f"has {n:,} labels"
     if is_whole and n <= MOST_NUMBERED_CLASSES and 2 * n <= len(y):
         return "classification", f"has only {n} whole numbers"
     return "regression", f"has {n:,} different numbers"
+
+
+def _refuse_doubtful_labels(labels: list[str], name: str, letter_case: str | None) -> None:
+    if letter_case is None and (pair := respelled(labels)):
+        raise ValueError(
+            f"the target {name!r} has both {pair[0]!r} and {pair[1]!r}. Pass --letter-case ignore "
+            "if they are one class, or --letter-case keep"
+        )
+    if "NA" in labels and not all(re.fullmatch("[A-Z]{2}", label) for label in labels):
+        raise ValueError(
+            f"the target {name!r} has the label 'NA'. Pass --missing NA if that means no value, "
+            "or --task classification if it is a class"
+        )
 
 
 def as_labels(y: np.ndarray) -> np.ndarray:
@@ -66,7 +81,7 @@ def read_for(model: Any, name: str, target: str, options: Namespace) -> tuple[Ex
     """A table to score `model` on, and how many of its rows have no target."""
     features, wanted = wanted_by(model._schema), Wanted(target, Kind.NUMBER)
     if is_classifier(model) and model.classes_.dtype.kind not in "biuf":
-        wanted = Wanted(target, Kind.TEXT, Levels(map(str, model.classes_)))
+        wanted = Wanted(target, Kind.TEXT, Levels(map(str, model.classes_)), takes_new_levels=False)
     with open_sheet(name, [each.name for each in [*features, wanted]], options) as sheet:
         examples, n_unknown, _ = read_examples(sheet, features, wanted, options)
     if is_classifier(model):

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -40,13 +41,22 @@ def open_workbook(path: Path, label: str, wanted: list[str], options: Namespace)
     if n_wanted and len(rivals) > 1:
         raise ValueError(f"{label} has such a table on the sheets {rivals}. Choose with --sheet")
     names, body = [tidied(_text(cell)) for cell in grid[row]], grid[row + 1 :]
-    columns = {str(p): _column([cells[p] for cells in body]) for p in range(len(names))}
-    return Sheet(label, names, iter([Rows(pa.table(columns), np.arange(len(body)) + row + 2)]))
+    columns, fractions = {}, {}
+    for p in range(len(names)):
+        cells = [each[p] for each in body]
+        columns[str(p)] = _column(cells)
+        if pa.types.is_string(columns[str(p)].type):
+            fractions[p] = {_text(cell) for cell in cells if isinstance(cell, float) and cell % 1}
+    rows = Rows(pa.table(columns), np.arange(len(body)) + row + 2)
+    return Sheet(label, names, iter([rows]), first_row=row + 2, fractions=fractions)
 
 
 def _column(cells: list[Any]) -> Any:
-    """Numbers stay numbers, which no decimal mark can change. All else is read as in a CSV file."""
-    if all(type(cell) in (int, float) for cell in cells if cell != ""):
+    """Numbers and durations stay as they are. All else is read as in a CSV file."""
+    types = {type(cell) for cell in cells if cell != ""}
+    if types == {timedelta}:
+        return pa.array([None if cell == "" else cell for cell in cells])
+    if types <= {int, float}:
         floats = pa.array([None if cell == "" else float(cell) for cell in cells], pa.float64())
         with suppress(pa.ArrowInvalid):
             return floats.cast(pa.int64())  # or a long id would be written as 1.2e+10
