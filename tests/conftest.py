@@ -72,7 +72,13 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "last: run after all other tests")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    for item in items:
+        # One process launches every kernel, so that its last tests can compile them all.
+        launches = "cupy" in item.name or "emulated_cupy" in item.fixturenames
+        group = "cuda" if launches or item.path.parent.name == "cuda" else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
     items.sort(key=lambda item: item.get_closest_marker("last") is not None)
 
 

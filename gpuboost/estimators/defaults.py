@@ -137,8 +137,9 @@ def _contenders(shape: Shape) -> list[Settings]:
 def _middling(shape: Shape) -> Settings:
     """For when nothing is known of the target, and the rounds may be few."""
     depth = 4 + _passed(shape.n_rows, 500, 5000, 100_000) + shape.is_softmax
-    recipe = _recipe(shape, depth, 0.8 if shape.n_rows <= 5000 else 1.0, 0.5)
-    return recipe | {"reg_lambda": 1.0 if shape.is_softmax else 2.0}
+    per_node, reg_lambda = (0.5, 1.0) if shape.is_softmax else (0.75, 2.0)
+    recipe = _recipe(shape, depth, 0.8 if shape.n_rows <= 5000 else 1.0, per_node)
+    return recipe | {"reg_lambda": reg_lambda}
 
 
 def _passed(n_rows: float, *sizes: int) -> int:
