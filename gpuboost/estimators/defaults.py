@@ -126,7 +126,7 @@ def _contenders(shape: Shape) -> list[Settings]:
     depth = max(2 + _passed(n_rows, 500, 5000, 100_000), min(3, shape.n_outputs))
     shallow = _recipe(shape, depth, 0.6 if shape.n_rows <= 5000 else 0.8, few_columns)
     # For a target with little noise, or one that depends on how a few columns interact.
-    depth = 5 + _passed(n_rows, 500, 10_000, 25_000, 200_000)
+    depth = 5 + _passed(n_rows, 500, 20_000, 25_000, 200_000)
     if not shape.is_softmax:
         return [shallow, _recipe(shape, depth, 1.0, 0.4)]
     # Classes that can be told apart in many ways are best told apart in all of them.
