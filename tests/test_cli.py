@@ -226,7 +226,7 @@ def test_letter_case_counts_as_it_does_in_python(capsys):
 def test_a_doubtful_label_does_not_become_a_class(capsys, label, fix):
     table = TABLE.assign(churned=TABLE["churned"].mask(TABLE.index == 5, label))
     table.to_csv("t.csv", index=False)
-    assert fix in refuse(capsys, *TRAIN)
+    assert fix in refuse(capsys, *TRAIN, *["--task", "classification"] * (label == "YES"))
     assert "Classes: 'no', 'yes'\n" in succeed(capsys, *TRAIN, *fix.split())
     assert "log_loss" in succeed(capsys, "evaluate", "m.gpb", "t.csv")
 
@@ -247,6 +247,28 @@ def test_predictions_line_up_with_the_rows_of_the_input(capsys, monkeypatch):
     output = succeed(capsys, "predict", "m.gpb", "new.csv", "--skip-rows", "7")
     a, b, c = model.predict(pd.DataFrame({"visits": [10, 2900, 1500]})).tolist()
     assert output.splitlines() == ["prediction", '""', str(a), '""', str(b), '""', str(c)]
+
+
+def test_rows_are_skipped_in_one_file_only(capsys):
+    write("v.csv", TABLE[:20].to_csv(index=False) + "the end\n")
+    train = [*TRAIN, "--valid", "v.csv", "--skip-rows", "2,3", "--json"]
+    assert "--valid-skip-rows 22" in refuse(capsys, *train)
+    results = json.loads(succeed(capsys, *train, "--valid-skip-rows", "22"))
+    assert (results["rows"], results["held_out"]["rows"]) == (78, 20)
+
+
+def test_a_model_that_ignores_letter_case_does_so_in_parquet_too(capsys):
+    succeed(capsys, *TRAIN, "--letter-case", "ignore")
+    TABLE.assign(country=TABLE["country"].str.lower()).to_parquet("new.parquet")
+    scores = table_of(succeed(capsys, "predict", "m.gpb", "new.parquet"))
+    np.testing.assert_array_equal(scores.iloc[:, 1:], fitted_in_python(TABLE).predict_proba(X))
+
+
+def test_python_can_go_on_from_a_model_of_the_command(capsys):
+    succeed(capsys, *TRAIN, "--missing", "-999")
+    for model in (models := [gpuboost.load("m.gpb"), fitted_in_python(TABLE)]):
+        model.set_params(warm_start=True, n_estimators=9).fit(X, TABLE["churned"])
+    assert models[0].forest_ == models[1].forest_
 
 
 def test_kept_columns_of_other_types(capsys, model):

@@ -289,8 +289,8 @@ def test_a_workbooks_durations():
     ],
 )
 def test_rows_of_totals(capsys, middle, foot, rows):
-    half = "".join(f"{'Total' if k == 3 else 'Shell'},{'ab'[k % 2]},{k}\n" for k in range(1, 13))
-    half = half.replace("Total", "Esso") if middle or "Average" in foot else half
+    firm = "Esso" if middle or "Average" in foot else "Total"  # a name, in rows like the others
+    half = "".join(f"{firm if k == 3 else 'Shell'},{'ab'[k % 2]},{k}\n" for k in range(1, 13))
     train = ["train", write("t.csv", f"firm,z,y\n{half}{middle}{half}{foot}"), "--target", "y"]
     assert refuse(capsys, *train, *QUICK).endswith(f" --skip-rows {rows}\n")
     assert "on 24 rows" in succeed(capsys, *train, *QUICK, "--skip-rows", rows)

@@ -78,6 +78,7 @@ def _add_training(train: argparse.ArgumentParser) -> None:
         metavar="SHARE",
         help="the share of the rows to score a trial model on (0.2); 0 skips the trial",
     )
+    add("--valid-skip-rows", **ROWS, help="as --skip-rows, for that table")
     add("--plot", metavar="FILE", help="draw the learning curve and the importances")
     group = train.add_argument_group(
         "the estimators' parameters", "Write a list as a,b and a dict as a=1,b=-1."
@@ -97,7 +98,7 @@ def _add_reading(group: Any) -> None:
     add("--separator", type=separator, metavar="CHARACTER", help='such as ";" or tab')
     add("--sheet", metavar="NAME", help="of a workbook")
     add("--header-row", type=int, metavar="N", help="the row of column names, from 1")
-    add("--skip-rows", type=numbers, action="extend", default=[], metavar="N,N", help="as totals")
+    add("--skip-rows", **ROWS, help="such as units or totals")
     add("--decimal", choices=["point", "comma"], help="the mark before a fraction")
     add("--date-order", choices=["dmy", "mdy"], help="how to read 01/02/2024")
     add("--earliest-year", type=year, metavar="YEAR", help="of dates such as 1/2/55")
@@ -108,6 +109,9 @@ def _add_reading(group: Any) -> None:
 
 def numbers(text: str) -> list[int]:
     return [int(part) for part in text.split(",")]
+
+
+ROWS: dict[str, Any] = {"type": numbers, "action": "extend", "default": [], "metavar": "N,N"}
 
 
 def year(text: str) -> int:

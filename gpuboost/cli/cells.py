@@ -143,7 +143,8 @@ class CellReader:
         is_text = is_of_text(cells.type)
         if wanted.kind == Kind.TEXT or (is_text and self._sheet.is_typed):
             is_as_wanted = is_text and wanted.kind in (None, Kind.TEXT)
-            return cells if is_as_wanted and self._sheet.is_typed and not self._declared else None
+            is_respelled = self._declared or self._options.letter_case == "ignore"
+            return cells if is_as_wanted and self._sheet.is_typed and not is_respelled else None
         if not is_text:
             return None if wanted.kind in TIMES and not pa.types.is_temporal(cells.type) else cells
         if wanted.kind not in (None, Kind.NUMBER) or self._fractions[wanted.name]:

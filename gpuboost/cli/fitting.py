@@ -16,7 +16,14 @@ from gpuboost.cli.examples import HAD_COMMA, LETTER_CASE, MISSING, TARGET, Examp
 from gpuboost.cli.parameters import in_options
 from gpuboost.cli.settings import estimator_for, given_settings, task_implied_by
 from gpuboost.cli.sheets import pc
-from gpuboost.cli.targets import FEWEST_IDS, as_labels, infer_task, read_for, score
+from gpuboost.cli.targets import (
+    FEWEST_IDS,
+    as_labels,
+    infer_task,
+    read_for,
+    refuse_doubtful_labels,
+    score,
+)
 from gpuboost.data.schema import listed
 from gpuboost.extras import require
 
@@ -29,11 +36,12 @@ def train(examples: Examples, facts: dict[str, Any], options: Namespace) -> None
     options.had_decimal_comma = DECIMAL_COMMA in facts["notes"].values()
     task, reason = options.task, "as --task says"
     if task is None:
-        task, reason = infer_task(examples.y, target, options.letter_case)
+        task, reason = infer_task(examples.y, target)
         reason = f"as {target!r} {reason} (see --task)"
         if (implied := task_implied_by(settings, options.algorithm)) not in (None, task):
             task, reason = implied, "as the parameters imply"
     if task == "classification":
+        refuse_doubtful_labels(examples.y, target, options)
         examples = examples._replace(y=as_labels(examples.y))
     elif examples.y.dtype.kind not in "biuf":
         raise ValueError(f"regression needs numbers, but {target!r} holds text")
@@ -51,17 +59,17 @@ def train(examples: Examples, facts: dict[str, Any], options: Namespace) -> None
         quick = {"n_estimators": 1, "verbose": False}
         reader = estimator_for(options.algorithm, task, quick, examples.y)
         reader.set_params(categorical_features=model.categorical_features, backend=model.backend)
-        held, _ = read_for(_fit(reader, examples), options.valid, target, options)
+        held = _read_valid(_fit(reader, examples), target, options)
         stops_early = isinstance(settings.get("early_stopping_rounds"), int)
         only_watches = "eval_metric" in settings and isinstance(settings.get("n_estimators"), int)
         _fit(model, examples, held if stops_early or only_watches else None)
 
-    model.params_ |= {
-        TARGET: target,
+    habits = {
         MISSING: options.missing,
         LETTER_CASE: options.letter_case,
         HAD_COMMA: options.had_decimal_comma,
     }
+    model.params_ |= {TARGET: target} | {name: value for name, value in habits.items() if value}
     if options.out is not None:
         model.save(options.out)
     results = {"task": task, **facts, **reports.describe(model), "saved": options.out}
@@ -90,6 +98,14 @@ def _fit(model: Any, examples: Examples, watched: Examples | None = None) -> Any
         raise ValueError(
             message if "_val" in message else examples.in_rows_of_file(message)
         ) from None
+
+
+def _read_valid(model: Any, target: str, options: Namespace) -> Examples:
+    own = Namespace(**vars(options) | {"skip_rows": options.valid_skip_rows})
+    try:
+        return read_for(model, options.valid, target, own)[0]
+    except ValueError as error:
+        raise ValueError(str(error).replace("--skip-rows", "--valid-skip-rows")) from None
 
 
 def _held_out(examples: Examples, task: str, share: float) -> np.ndarray:

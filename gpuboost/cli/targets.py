@@ -25,7 +25,7 @@ Scores = dict[str, dict[str, float]]
 """By metric, the model's and the constant's."""
 
 
-def infer_task(y: np.ndarray, name: str, letter_case: str | None) -> tuple[str, str]:
+def infer_task(y: np.ndarray, name: str) -> tuple[str, str]:
     """The task, and the reason for it."""
     distinct, is_text = pd.unique(y), y.dtype.kind not in "biuf"
     n, is_whole = len(distinct), not is_text and bool((distinct % 1 == 0).all())
@@ -41,8 +41,6 @@ def infer_task(y: np.ndarray, name: str, letter_case: str | None) -> tuple[str, 
         )
     if n == 1:
         raise ValueError(f"the target {name!r} is always {distinct.tolist()[0]!r}")
-    if is_text:
-        _refuse_doubtful_labels(list(map(str, distinct)), name, letter_case)
     if is_text or n == 2:
         return "classification", f"has {n:,} labels"
     if is_whole and n <= MOST_NUMBERED_CLASSES and 2 * n <= len(y):
@@ -50,13 +48,15 @@ def infer_task(y: np.ndarray, name: str, letter_case: str | None) -> tuple[str, 
     return "regression", f"has {n:,} different numbers"
 
 
-def _refuse_doubtful_labels(labels: list[str], name: str, letter_case: str | None) -> None:
-    if letter_case is None and (pair := respelled(labels)):
+def refuse_doubtful_labels(y: np.ndarray, name: str, options: Namespace) -> None:
+    labels = list(map(str, pd.unique(y)))
+    if options.letter_case is None and (pair := respelled(labels)):
         raise ValueError(
             f"the target {name!r} has both {pair[0]!r} and {pair[1]!r}. Pass --letter-case ignore "
             "if they are one class, or --letter-case keep"
         )
-    if "NA" in labels and not all(re.fullmatch("[A-Z]{2}", label) for label in labels):
+    are_codes = all(re.fullmatch("[A-Z]{2}", label) for label in labels)
+    if "NA" in labels and not are_codes and options.task is None:
         raise ValueError(
             f"the target {name!r} has the label 'NA'. Pass --missing NA if that means no value, "
             "or --task classification if it is a class"

@@ -21,11 +21,10 @@ def refuse_labelled_totals(rows: Rows, label: str) -> None:
     texts = [column for column in rows.cells.columns if pa.types.is_string(column.type)]
     if not texts or len(rows.numbers) < 2:
         return
-    is_named = np.asarray(pc.match_substring_regex(texts[0], IN_LABEL).fill_null(False))
-    if is_named.any() and 2 * is_named.sum() <= len(is_named):
-        for column in rows.cells.columns:
-            if np.array_equal(column.is_null(), is_named):
-                _refuse(label, rows.numbers[is_named], texts[0][is_named.argmax()].as_py())
+    if gappy := [each for each in rows.cells.columns if 0 < 2 * each.null_count <= len(each)]:
+        is_named = np.asarray(pc.match_substring_regex(texts[0], IN_LABEL).fill_null(False))
+        if any(np.array_equal(column.is_null(), is_named) for column in gappy):
+            _refuse(label, rows.numbers[is_named], texts[0][is_named.argmax()].as_py())
     for column in texts:
         if word := (column[-1].as_py() or "").strip():
             if LABEL.fullmatch(folded(word)) and pc.sum(pc.equal(column, column[-1])).as_py() == 1:
