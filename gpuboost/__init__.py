@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gpuboost import plot
     from gpuboost.backend.selector import available_backends, use_backend
-    from gpuboost.boosting.monitor import Progress
+    from gpuboost.boosting.monitor import Checkpoint, Progress
     from gpuboost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
     from gpuboost.estimators.classifier import GradientBoostingClassifier
     from gpuboost.estimators.ranker import GradientBoostingRanker
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AdaBoostClassifier",
     "AdaBoostRegressor",
+    "Checkpoint",
     "GradientBoostingClassifier",
     "GradientBoostingRanker",
     "GradientBoostingRegressor",
@@ -32,6 +33,7 @@ __all__ = [
 _MODULES = {
     "AdaBoostClassifier": "estimators.adaboost",
     "AdaBoostRegressor": "estimators.adaboost",
+    "Checkpoint": "boosting.monitor",
     "GradientBoostingClassifier": "estimators.classifier",
     "GradientBoostingRanker": "estimators.ranker",
     "GradientBoostingRegressor": "estimators.regressor",

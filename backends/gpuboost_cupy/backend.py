@@ -10,11 +10,12 @@ from array_api_compat import cupy as xp
 
 from gpuboost.backend.arrays import cuda_device_of, to_host
 from gpuboost.backend.operands import Array, Formula, Namespace
-from gpuboost.backend.protocol import BinEdges, Cuts, Links, SparseCodes, Tree, TreeLoops
+from gpuboost.backend.protocol import BinEdges, Cells, Cuts, Links, SparseCodes, Tree, TreeLoops
 from gpuboost.backend.sparse import SparseBins, SparseLoops
 from gpuboost_cupy import binning, histograms, mapping, quantiles, ranges, scan, walking
 from gpuboost_cupy import rows as node_rows
 from gpuboost_cupy.device import free_bytes
+from gpuboost_cupy.pooling import read_sums, with_sums
 from gpuboost_cupy.tables import on_this_device
 from gpuboost_cupy.workspace import Workspace
 
@@ -58,6 +59,9 @@ class CupyBackend:
 
     def encode(self, table: Array, edges: BinEdges) -> tuple[binning.Bins, np.ndarray]:
         return binning.encode(self._space, table, edges)
+
+    def join(self, pieces: Iterable[Any], n_rows: int, edges: BinEdges) -> binning.Bins:
+        return binning.join(pieces, n_rows, edges)
 
     def sparse_bins(self, codes: SparseCodes) -> SparseBins:
         return SparseBins.of(self, codes)
@@ -106,6 +110,12 @@ class CupyBackend:
         keep: bool,
     ) -> Any:
         return histograms.histograms(self._space, bins, rows, channels, features, nodes, parents)
+
+    def read_sums(self, histograms: Any, cells: Cells) -> np.ndarray:
+        return read_sums(histograms, cells)
+
+    def with_sums(self, histograms: Any, cells: Cells, sums: np.ndarray) -> Any:
+        return with_sums(histograms, cells, sums)
 
     def scan(self, histograms: Any, score: Formula, allowed: Formula, *operands: Any) -> Cuts:
         return scan.scan(self._space, histograms, score, allowed, operands)

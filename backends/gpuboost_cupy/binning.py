@@ -1,5 +1,6 @@
 """Reads a table's columns, and turns its values into codes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import cupy
@@ -120,6 +121,14 @@ def encode(space: Workspace, table: Array, edges: BinEdges) -> tuple[Bins, np.nd
         grid = _grid(space, encode_values, *piece.shape)
         encode_values.launch(grid, piece, *piece.shape, *lookups, first, n_rows, codes, surprised)
     return Bins(codes, n_rows, n_features, int(edges.n_codes.max())), surprised.get() != 0
+
+
+def join(parts: Iterable[Bins], n_rows: int, edges: BinEdges) -> Bins:
+    codes, stop = cupy.empty((len(edges.n_codes), n_rows), uint8), 0
+    for part in parts:
+        start, stop = stop, stop + part.n_rows
+        codes[:, start:stop] = part.codes
+    return Bins(codes, n_rows, len(edges.n_codes), int(edges.n_codes.max()))
 
 
 def _grid(space: Workspace, kernel: Kernel, n_rows: int, n_features: int) -> tuple[int, int]:

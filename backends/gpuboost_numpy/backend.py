@@ -13,6 +13,7 @@ from gpuboost.backend.operands import Array, Formula, count_rows, map_operands
 from gpuboost.backend.protocol import (
     BLOCK_ROWS,
     BinEdges,
+    Cells,
     Cuts,
     Links,
     SparseCodes,
@@ -22,8 +23,9 @@ from gpuboost.backend.protocol import (
 from gpuboost.backend.serving import HostForest, RowWalk
 from gpuboost.backend.tracer import Program, trace
 from gpuboost_numpy import coded_forest, forests, histograms, maps, medians, scan, single_row, walks
-from gpuboost_numpy.bins import Bins, encode
+from gpuboost_numpy.bins import Bins, encode, join
 from gpuboost_numpy.histograms import Histograms, Sums
+from gpuboost_numpy.pooling import read_sums, with_sums
 from gpuboost_numpy.quantiles import quantiles
 from gpuboost_numpy.rows import Rows, link, list_rows, partition_loop, room_for_pieces
 from gpuboost_numpy.running import LANES, STRIDE
@@ -77,6 +79,9 @@ class NumpyBackend:
 
     def encode(self, table: Array, edges: BinEdges) -> tuple[Bins, np.ndarray]:
         return encode(self._team, to_host(table), edges)
+
+    def join(self, pieces: Iterable[Any], n_rows: int, edges: BinEdges) -> Bins:
+        return join(pieces, n_rows, edges)
 
     def sparse_bins(self, codes: SparseCodes) -> SparseBins:
         return SparseBins(codes, self._team.n_threads)
@@ -196,6 +201,12 @@ class NumpyBackend:
             buffer("scratch", n_threads * histograms.TILE_CELLS * n_channels, np.int32),
         )
         return Histograms(sums, above, bins, features, nodes, n_channels, keep)
+
+    def read_sums(self, histograms: Any, cells: Cells) -> np.ndarray:
+        return read_sums(histograms, cells)
+
+    def with_sums(self, histograms: Any, cells: Cells, sums: np.ndarray) -> Histograms:
+        return with_sums(histograms, cells, sums)
 
     def scan(self, histograms: Any, score: Formula, allowed: Formula, *operands: Any) -> Cuts:
         sums, parents, bins, features, nodes, n_channels, keep = histograms

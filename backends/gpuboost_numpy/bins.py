@@ -1,5 +1,6 @@
 """The codes of a table, and the loop that finds them."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,12 +28,31 @@ class Bins(NamedTuple):
     tile_width: int
 
 
-def encode(team: Team, table: np.ndarray, edges: BinEdges) -> tuple[Bins, np.ndarray]:
-    n_rows, n_features = table.shape
+def _blank(n_rows: int, edges: BinEdges) -> tuple[Bins, int]:
+    """Room for the codes, and the number of tiles."""
+    n_features = len(edges.n_codes)
     n_tiles = -(-n_features // MAX_TILE_WIDTH)
     width = -(-n_features // n_tiles)
     tiles = np.empty(n_tiles * n_rows * width, np.uint8)
     columns = np.empty(n_features * n_rows, np.uint8)
+    offsets = np.append(0, np.cumsum(edges.n_codes))
+    return Bins(tiles, columns, offsets, n_rows, n_features, width), n_tiles
+
+
+def join(pieces: Iterable[Bins], n_rows: int, edges: BinEdges) -> Bins:
+    (bins, n_tiles), stop = _blank(n_rows, edges), 0
+    tiles = bins.tiles.reshape(n_tiles, n_rows, bins.tile_width)
+    columns = bins.columns.reshape(bins.n_features, n_rows)
+    for piece in pieces:
+        start, stop = stop, stop + piece.n_rows
+        tiles[:, start:stop] = piece.tiles.reshape(n_tiles, piece.n_rows, bins.tile_width)
+        columns[:, start:stop] = piece.columns.reshape(bins.n_features, piece.n_rows)
+    return bins
+
+
+def encode(team: Team, table: np.ndarray, edges: BinEdges) -> tuple[Bins, np.ndarray]:
+    bins, n_tiles = _blank(table.shape[0], edges)
+    tiles, columns, _, n_rows, n_features, width = bins
     surprised = np.zeros(n_features, np.uint8)
     # The search has two steps of 16: among every sixteenth threshold, then within that stretch.
     lookups = (
@@ -42,8 +62,7 @@ def encode(team: Team, table: np.ndarray, edges: BinEdges) -> tuple[Bins, np.nda
     )
     arguments = (Strided.of(table), n_rows, n_features, width, *lookups, tiles, columns, surprised)
     _encode(team.board(table.size), n_tiles * -(-n_rows // PART_ROWS), arguments)
-    offsets = np.append(0, np.cumsum(edges.n_codes))
-    return Bins(tiles, columns, offsets, n_rows, n_features, width), surprised.astype(bool)
+    return bins, surprised.astype(bool)
 
 
 @in_parts()

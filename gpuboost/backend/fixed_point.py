@@ -6,6 +6,7 @@ from math import isfinite
 from typing import Any
 
 from gpuboost.backend.arrays import to_host
+from gpuboost.backend.collective import collective_of
 from gpuboost.backend.operands import Array, Formula, Max, Namespace, Sum, count_rows
 from gpuboost.backend.protocol import BLOCK_ROWS, Backend
 
@@ -26,7 +27,7 @@ def to_whole_weights(backend: Backend, weight: Array | None, total_bits: int) ->
     """int64 weights in the same proportions, with a total under 2**total_bits. None stays None."""
     if weight is None:
         return None
-    bits = total_bits - weight.shape[0].bit_length()
+    bits = total_bits - collective_of(backend).sum(weight.shape[0]).bit_length()
     return backend.apply(_whole_weight, weight, backend.apply(largest_of, weight), bits)
 
 
@@ -45,9 +46,9 @@ def narrow_scale(xp: Namespace, total: Array, largest: Array) -> Array:
     return scale_for(xp, block_bound * (1 + 2**-10), 31)  # with room for rounding
 
 
-def row_bits(n_rows: int) -> int:
-    """How many bits a value may have for the sum of `n_rows` of them to fit int64."""
-    return WIDE_BITS - n_rows.bit_length()
+def row_bits(backend: Backend, n_rows: int) -> int:
+    """How many bits a value may have for a sum over all workers' `n_rows` to fit int64."""
+    return WIDE_BITS - collective_of(backend).sum(n_rows).bit_length()
 
 
 def exact_sum(backend: Backend, term: Formula, *operands: Any) -> Fraction | float:
@@ -56,7 +57,8 @@ def exact_sum(backend: Backend, term: Formula, *operands: Any) -> Fraction | flo
     Waits for the device. The result is a float only if a term is infinite or NaN.
     """
     largest_term, two_words = _sum_formulas(term)
-    bits = row_bits(count_rows(operands) or 1)
+    n_rows = count_rows(operands)
+    bits = row_bits(backend, 1 if n_rows is None else n_rows)
     largest = float(to_host(backend.apply(largest_term, operands)))
     if not isfinite(largest):
         return largest

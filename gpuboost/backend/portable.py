@@ -21,7 +21,7 @@ from gpuboost.backend.operands import (
     map_results,
     same_kind,
 )
-from gpuboost.backend.protocol import BinEdges, Cuts, Links, SparseCodes, Tree, TreeLoops
+from gpuboost.backend.protocol import BinEdges, Cells, Cuts, Links, SparseCodes, Tree, TreeLoops
 from gpuboost.backend.sparse import SparseBins, SparseLoops
 from gpuboost.backend.whole_arrays import WholeArrays
 
@@ -89,6 +89,11 @@ class PortableBackend:
         bins = _Bins(xp.stack(columns, axis=1), table.shape[0], len(columns), max(edges.n_codes))
         return bins, to_host(xp.stack(surprised))
 
+    def join(self, pieces: Iterable[Any], n_rows: int, edges: BinEdges) -> _Bins:
+        none = self.asarray(np.empty((0, len(edges.n_codes)), np.uint8))
+        codes = self.xp.concat([none, *(piece.codes for piece in pieces)])
+        return _Bins(codes, n_rows, len(edges.n_codes), max(edges.n_codes))
+
     def sparse_bins(self, codes: SparseCodes) -> SparseBins:
         return SparseBins.of(self, codes)
 
@@ -142,7 +147,8 @@ class PortableBackend:
         xp, shape = self.xp, (count_rows((starts, stops, *operands)) or 0,)
         first, stop = (self._spread(bound, shape)[:, None] for bound in (starts, stops))
         by_row = [self._as_column(operand) for operand in operands]
-        longest, step = max(1, int(xp.max(stop - first))), max(1, WORKING_CELLS // shape[0])
+        longest = max(1, int(xp.max(stop - first))) if shape[0] else 1
+        step = max(1, WORKING_CELLS // max(1, shape[0]))
         totals: list[Array] = []
         for offset in range(0, longest, step):
             j = first + self._arange(offset, min(offset + step, longest))
@@ -188,6 +194,14 @@ class PortableBackend:
             by_feature.append([xp.reshape(channel, shape) for channel in sums])
         stacked = [xp.stack(channel, axis=1) for channel in zip(*by_feature, strict=True)]
         return _Histograms(stacked, self.asarray(features), nodes)
+
+    def read_sums(self, histograms: Any, cells: Cells) -> np.ndarray:
+        return np.stack(list(map(to_host, histograms.sums)), axis=-1)[:, cells.position, cells.code]
+
+    def with_sums(self, histograms: Any, cells: Cells, sums: np.ndarray) -> _Histograms:
+        dense = np.zeros((sums.shape[2], *histograms.sums[0].shape), np.int64)
+        dense[:, :, cells.position, cells.code] = np.moveaxis(sums, 2, 0)
+        return histograms._replace(sums=list(map(self.asarray, dense)))
 
     def scan(self, histograms: Any, score: Formula, allowed: Formula, *operands: Any) -> Cuts:
         xp, (sums, features, nodes) = self.xp, histograms

@@ -78,6 +78,14 @@ Histograms = Any
 """Channel sums by node, feature and code. Only the back end looks inside."""
 
 
+class Cells(NamedTuple):
+    """The cells of a node's histogram that are in use, by feature and then code, as host int64."""
+
+    position: np.ndarray
+    """Of the cell's feature, among those that were added up."""
+    code: np.ndarray
+
+
 class Links(NamedTuple):
     """A tree's shape, as int32 arrays by node. Node 0 is the root, and levels follow in order."""
 
@@ -188,6 +196,9 @@ class Backend(TreeLoops, Protocol):
     def encode(self, table: Array, edges: BinEdges) -> tuple[Bins, np.ndarray]:
         """The codes, and a host flag for each feature that held a value other than `expected`."""
 
+    def join(self, pieces: Iterable[Bins], n_rows: int, edges: BinEdges) -> Bins:
+        """The rows that `encode` gave in pieces, which are read one at a time. May be none."""
+
     def sparse_bins(self, codes: SparseCodes) -> Bins:
         """Take over the codes of a sparse table."""
 
@@ -243,6 +254,14 @@ class Backend(TreeLoops, Protocol):
         would have to wait for the count makes room for `at_most` splits and leaves dead slots at
         the end. If that is None, it waits.
         """
+
+    # Pooling the histograms of dense bins between workers.
+
+    def read_sums(self, histograms: Histograms, cells: Cells) -> np.ndarray:
+        """As a new host int64 [nodes, cells, channels]. They now count as scanned."""
+
+    def with_sums(self, histograms: Histograms, cells: Cells, sums: np.ndarray) -> Histograms:
+        """Others of the same nodes and features, which hold these sums and serve only `scan`."""
 
     # Using a forest. `trees` holds them end to end, each numbering its nodes from 0, and `roots`
     # has their int64 positions. `goes_left` gets the table's value as float64.

@@ -63,6 +63,11 @@ def why_unavailable(name: str) -> str | None:
     return None
 
 
+def backend_in_use() -> str | None:
+    """The name that an enclosing `use_backend` gives."""
+    return _context_choice.get()
+
+
 def requested_backend(parameter: str) -> str:
     """The name that the parameter, `use_backend` or GPUBOOST_BACKEND gives, in that order."""
     if parameter != "auto":

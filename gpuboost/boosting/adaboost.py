@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tqdm.auto import trange
 
+from gpuboost.backend.collective import collective_of
 from gpuboost.backend.protocol import Backend, Bins
 from gpuboost.backend.random import derive_key
 from gpuboost.backend.whole_arrays import on_host
@@ -37,6 +38,8 @@ def adaboost(
     verbose: bool,
 ) -> Boosted:
     """`loss` serves only for the statistics of categorical columns."""
+    if params.resample:
+        collective_of(backend).require_all_rows("AdaBoost with resample=True", "set resample=False")
     _, bins, edges, _, so_far = prepare(backend, data, loss, params)
     learner, collector = make_learner(bins), Collector(backend, edges)
     weight = first_weights(backend, data)

@@ -71,11 +71,14 @@ def boost(
             for name, metrics in measures.items()
         }
 
-    with closing(monitor.rounds(so_far.n_rounds, measure)) as rounds:
+    def forest() -> Forest:
+        return collector.added_to(so_far).first_rounds(monitor.kept_rounds)
+
+    with closing(monitor.rounds(so_far.n_rounds, measure, forest)) as rounds:
         for index in rounds:
             for output, grown, leaves in booster.round(index):
                 collector.add(grown, leaves)
                 for each in watched.values():
                     each.find_leaves(grown)
                     each.add(output, leaves.value)
-    return collector.added_to(so_far).first_rounds(monitor.kept_rounds)
+    return forest()

@@ -3,12 +3,14 @@
 import numpy as np
 
 from gpuboost.backend.arrays import to_host
+from gpuboost.backend.collective import collective_of
 from gpuboost.backend.operands import Array, Namespace
 from gpuboost.backend.protocol import Backend
 from gpuboost.backend.random import derive_key, random_bits, top_bits
 from gpuboost.backend.whole_arrays import on_host
 from gpuboost.boosting.sampling import draw_folds
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.pieces import Pieces
 from gpuboost.data.table import column_of
 from gpuboost.losses.averages import quantile_of, weighted_mean
 
@@ -22,14 +24,12 @@ REACH = 3.0
 def search_folds(backend: Backend, data: Dataset, n_folds: int, seed: int) -> np.ndarray:
     """Each row's fold. Copies, as from oversampling or a join, share one."""
     if data.queries is None:
-        n_columns = data.table.shape[1]
-        bits = np.full(data.n_rows, derive_key(seed, "copies"))
-        for column in range(0, n_columns, -(-n_columns // HASHED_COLUMNS)):
-            bits = _hashed(bits, column_of(data.table, column))
-        is_counted = top_bits(bits, 31) % (1 + data.n_rows // COUNTED_ROWS) == 0
-        if _are_copies(bits[is_counted], _hashed(bits, data.target_of(0))[is_counted]):
+        collective, bits = collective_of(backend), _hashed_rows(data.table, seed)
+        is_counted = top_bits(bits, 31) % (1 + collective.sum(data.n_rows) // COUNTED_ROWS) == 0
+        counted = np.stack([bits[is_counted], _hashed(bits, data.target_of(0))[is_counted]])
+        if _are_copies(*np.hstack(collective.gather(counted))):
             return (bits % n_folds).astype(np.int32)
-    return draw_folds(data, n_folds, seed, "search")
+    return draw_folds(backend, data, n_folds, seed, "search")
 
 
 def _are_copies(by_features: np.ndarray, with_target: np.ndarray) -> bool:
@@ -38,6 +38,15 @@ def _are_copies(by_features: np.ndarray, with_target: np.ndarray) -> bool:
     n_repeats, n_copies = n_rows - n_distinct, n_rows - len(np.unique(with_target))
     is_varied = n_distinct >= max(50, n_rows / 5)
     return is_varied and n_copies > max(0.02 * n_rows, 0.95 * n_repeats)
+
+
+def _hashed_rows(table: Array, seed: int) -> np.ndarray:
+    if isinstance(table, Pieces):
+        return np.concatenate([np.empty(0, np.int64), *(_hashed_rows(p, seed) for p in table)])
+    bits, n_columns = np.full(table.shape[0], derive_key(seed, "copies")), table.shape[1]
+    for column in range(0, n_columns, -(-n_columns // HASHED_COLUMNS)):
+        bits = _hashed(bits, column_of(table, column))
+    return bits
 
 
 def _hashed(bits: np.ndarray, values: Array) -> np.ndarray:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backend.arrays import to_host
+from gpuboost.backend.collective import collective_of
 from gpuboost.backend.fixed_point import row_bits, scale_for, to_wide
 from gpuboost.backend.operands import Array, Max, Namespace, identity
 from gpuboost.backend.protocol import Backend
@@ -91,12 +92,12 @@ def _learn(
     categorical: list[int],
     seed: int,
 ) -> Iterator[_Lookup]:
-    folds = draw_folds(data, FOLDS, seed, "levels")
+    folds = draw_folds(backend, data, FOLDS, seed, "levels")
     if data.weight is not None:
         folds[to_host(data.weight == 0)] = FOLDS
     derivatives = cache(partial(_whole_derivatives, backend, data, loss, baseline))
     for column in categorical:
-        cell, n_levels = _cells(levels_in(data.table, column), folds)
+        cell, n_levels = _cells(backend, levels_in(data.table, column), folds)
         totals = partial(_totals, backend, backend.asarray(cell), n_levels)
         [rows] = totals(_presence, data.target_of(0), data.weight)
         n_rows, rows[-1] = int(rows.sum()), 0  # missing values stay missing
@@ -131,9 +132,9 @@ def _statistics(
         yield finished(favourite)
 
 
-def _cells(level: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, int]:
+def _cells(backend: Backend, level: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, int]:
     """Each row's int32 place in a table [level, fold], whose last level is for missing values."""
-    n_levels = int(level.max(where=level < NO_LEVEL, initial=-1)) + 2
+    n_levels = collective_of(backend).max(int(level.max(where=level < NO_LEVEL, initial=-1))) + 2
     return np.minimum(level, n_levels - 1).astype(np.int32) * PLACES + folds, n_levels
 
 
@@ -171,13 +172,13 @@ def _whole_derivatives(
     backend: Backend, data: Dataset, loss: Loss, baseline: list[float]
 ) -> list[tuple[Any, float]]:
     """By output, the weighted derivatives under the constant model as int64, and G's scale."""
-    xp, found = backend.xp, []
+    xp, found, bits = backend.xp, [], row_bits(backend, data.n_rows)
     zeros = xp.zeros(data.n_rows, dtype=xp.float64, device=backend.device)
     scores = [shifted(zeros + constant, data.offset_of(k)) for k, constant in enumerate(baseline)]
     for operands in loss.operands(backend, data, scores):
         pair = backend.apply(loss.derivatives, *operands)
         pair, largest = backend.apply(_weighted, pair, data.weight)
-        scales = [backend.apply(scale_for, each, row_bits(data.n_rows)) for each in largest]
+        scales = [backend.apply(scale_for, each, bits) for each in largest]
         whole = tuple(backend.apply(to_wide, *each) for each in zip(pair, scales, strict=True))
         found.append((whole, float(to_host(scales[0]))))
     return found

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backend.arrays import to_host
+from gpuboost.backend.collective import collective_of
 from gpuboost.backend.operands import Array, Namespace
-from gpuboost.backend.protocol import Backend
+from gpuboost.backend.protocol import MAX_ROWS, Backend
 from gpuboost.backend.random import derive_key, random_bits, top_bits, uniform
 from gpuboost.backend.whole_arrays import on_host
 from gpuboost.boosting.params import Params
@@ -21,7 +22,9 @@ class Sampler:
         self._features, self._on_device, xp = usable, backend.asarray(usable), backend.xp
         self._drawn: Any = None
         if params.subsample < 1:
-            self._rows = xp.arange(data.n_rows, dtype=xp.int32, device=backend.device)
+            first, n_all = collective_of(backend).place(data.n_rows)
+            dtype = xp.int32 if n_all <= MAX_ROWS else xp.int64
+            self._rows = xp.arange(first, first + data.n_rows, dtype=dtype, device=backend.device)
         elif data.weight is None or xp.all(data.weight > 0):
             self._drawn = None, data.weight
         else:
@@ -51,16 +54,21 @@ class Sampler:
         return Sample(features, chosen_rows, NodeDraw(key, chance, listed, len(features)))
 
 
-def draw_folds(data: Dataset, n_folds: int, seed: int, purpose: str) -> np.ndarray:
+def draw_folds(
+    backend: Backend, data: Dataset, n_folds: int, seed: int, purpose: str
+) -> np.ndarray:
     """Each row's fold, as int32 on the host. A query's rows share one, and no fold is empty.
 
     Each run of `n_folds` rows is dealt round from a random start. So the folds are equal in size,
     and alike even if the table is sorted.
     """
     count = data.n_rows if data.queries is None else data.queries.n_queries
-    bits = on_host.run(random_bits, derive_key(seed, purpose), np.arange(-(-count // n_folds)))
+    first, _ = collective_of(backend).place(count)
+    runs = np.arange(first // n_folds, -(-(first + count) // n_folds))
+    bits = on_host.run(random_bits, derive_key(seed, purpose), runs)
     starts = (top_bits(bits, 31) % n_folds).astype(np.int32)
-    folds = ((starts[:, None] + np.arange(n_folds, dtype=np.int32)) % n_folds).ravel()[:count]
+    folds = ((starts[:, None] + np.arange(n_folds, dtype=np.int32)) % n_folds).ravel()
+    folds = folds[first % n_folds :][:count]
     if data.queries is None:
         return folds
     return folds[to_host(data.queries.query)[to_host(data.queries.place)]]

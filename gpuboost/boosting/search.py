@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from tqdm.auto import tqdm
 
+from gpuboost.backend.collective import collective_of
 from gpuboost.backend.operands import Array, Namespace
 from gpuboost.backend.protocol import Backend
 from gpuboost.boosting.gradient import Booster
@@ -115,7 +116,8 @@ class Search:
         backend, operands = self._backend, (gradient, before, after, self._pooled.weight)
         if (mean := weighted_mean(backend, None, _descent, *operands)) <= 0:
             return 0.0
-        return self._pooled.n_rows / weighted_mean(backend, None, _deviation, *operands, mean)
+        n_rows = collective_of(backend).sum(self._pooled.n_rows)
+        return n_rows / weighted_mean(backend, None, _deviation, *operands, mean)
 
 
 def _descent(xp: Namespace, gradient: Array, before: Array, after: Array, weight: Array) -> Array:

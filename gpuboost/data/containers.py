@@ -16,6 +16,7 @@ from gpuboost.backend.operands import Array, Namespace
 from gpuboost.backend.protocol import MAX_ROWS
 from gpuboost.data.columns import Column, read_numpy
 from gpuboost.data.frames import read_arrow, read_pandas, read_polars
+from gpuboost.data.pieces import is_dask
 from gpuboost.data.schema import Names, listed
 
 SHORT_ROWS, WIDE_COLUMNS = 2**12, 2**5
@@ -32,6 +33,11 @@ class Container(NamedTuple):
 
 
 def open_container(X: Any, argument: str) -> Container:
+    if is_dask(X):
+        raise TypeError(
+            f"{argument} is a Dask collection, which only fit, score, apply, decision_function, "
+            "predict and predict_proba take. Call this on its partitions, or compute it first"
+        )
     if isinstance(X, np.ndarray) or is_foreign(X):
         return _open_array(X, argument)
     if sparse.issparse(X):

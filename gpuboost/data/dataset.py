@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backend.arrays import move, place_of, to_host
+from gpuboost.backend.collective import collective_of
 from gpuboost.backend.operands import Array
 from gpuboost.backend.protocol import Backend
+from gpuboost.data.partitions import read_partitions
+from gpuboost.data.pieces import Partitions, Pieces
 from gpuboost.data.queries import Queries, group_by_query, read_query_ids
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import Reading, read_table
@@ -80,12 +83,14 @@ class CheckedRows(NamedTuple):
 def read_rows(
     given: Arguments, names: Arguments, read_target: ReadTarget, reading: Reading
 ) -> tuple[CheckedRows, Schema]:
-    table, schema = read_table(given.X, names.X, reading)
+    read = read_partitions if isinstance(given.X, Partitions) else read_table
+    table, schema = read(given.X, names.X, reading)
     rows = rows_of(table, given, names, read_target)
     if reading.learns and schema.levels and rows.weight is not None:
         counted = to_host(rows.weight > 0)
-        if not counted.all():  # rows of weight 0 must leave no trace in the levels or their order
-            table, schema = read_table(given.X, names.X, reading._replace(counted=counted))
+        # Rows of weight 0 must leave no trace in the levels or their order.
+        if collective_of(table).max(not counted.all()):
+            table, schema = read(given.X, names.X, reading._replace(counted=counted))
     return rows._replace(table=table), schema
 
 
@@ -95,14 +100,15 @@ def rows_of(
     """For a `table` that has been read from `given.X`."""
     if given.y is None:
         raise ValueError(f"fit requires {names.y} to be passed, but the target {names.y} is None")
-    if (n_rows := table.shape[0]) == 0:
+    n_rows, collective = table.shape[0], collective_of(table)
+    if collective.sum(n_rows) == 0:
         raise ValueError(f"{names.X} has no rows")
     return CheckedRows(
         table,
         read_target(given.y, n_rows, names.y),
-        read_weights(given.sample_weight, n_rows, names.sample_weight),
+        read_weights(given.sample_weight, n_rows, names.sample_weight, collective),
         None if given.offset is None else read_numbers(given.offset, n_rows, names.offset, True),
-        None if given.qid is None else read_query_ids(given.qid, n_rows, names.qid),
+        None if given.qid is None else read_query_ids(given.qid, n_rows, names.qid, collective),
     )
 
 
@@ -116,6 +122,8 @@ def columns_on(backend: Backend, array: Array | None) -> tuple[Array, ...]:
 def _take_rows(array: Array | None, rows: Array) -> Array | None:
     if array is None:
         return None
+    if isinstance(array, Pieces):
+        return array.take(to_host(rows))
     xp, device = place_of(array)
     rows = move(rows, xp, device)
     return array[rows] if xp is np else xp.take(array, rows, axis=0)

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from gpuboost.backend.arrays import to_host
 from gpuboost.backend.operands import Array
+from gpuboost.data.pieces import Pieces
 from gpuboost.data.table import column_of
 
 NO_LEVEL = 2**31
@@ -33,12 +34,19 @@ class Features:
         """The [rows, features] matrix for a table as `read_table` gives it."""
         if not self.lookups:
             return table
+        if isinstance(table, Pieces):
+            return table.map(lambda piece, _: self.of(piece), len(self.column))
         columns = self.column[self.n_numeric :].tolist()
         levels = {column: levels_in(table, column) for column in set(columns)}
         return self.beside_numbers(table, self.lookups, [levels[column] for column in columns])
 
     def beside_numbers(self, table: Array, lookups: Any, indices: list[np.ndarray]) -> Array:
         """The table's numeric columns, and then each lookup's entries at its indices."""
+        if isinstance(table, Pieces):
+            return table.map(
+                lambda piece, rows: self.beside_numbers(piece, lookups, [i[rows] for i in indices]),
+                len(self.column),
+            )
         numeric = self.column[: self.n_numeric]
         n_dense = 0 if sparse.issparse(table) else len(numeric)
         table = table if sparse.issparse(table) else to_host(table)

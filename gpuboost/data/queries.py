@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gpuboost.backend.arrays import to_host
+from gpuboost.backend.collective import Collective
 from gpuboost.backend.operands import Array
 from gpuboost.data.vectors import read_vector, require
 
@@ -27,15 +28,21 @@ class Queries(NamedTuple):
     n_queries: int
 
 
-def read_query_ids(values: Any, n_rows: int, argument: str) -> np.ndarray:
+def read_query_ids(values: Any, n_rows: int, argument: str, collective: Collective) -> np.ndarray:
     """A number for each row's query."""
     ids = to_host(read_vector(values, n_rows, argument))
     codes, distinct = pd.factorize(ids)
     require(codes >= 0, ids, argument, "must not have missing values")
-    if (sizes := np.bincount(codes)).max() > MAX_QUERY_ROWS:
+    if (sizes := np.bincount(codes)).max(initial=0) > MAX_QUERY_ROWS:
         raise ValueError(
             f"query {distinct.tolist()[sizes.argmax()]!r} of {argument} has {sizes.max():,} rows; "
             f"the limit is {MAX_QUERY_ROWS:,}"
+        )
+    by_worker = [each for each in collective.gather(distinct) if len(each)]
+    if len(by_worker) > 1 and (every := pd.Index(np.concatenate(by_worker))).has_duplicates:
+        raise ValueError(
+            f"query {every[every.duplicated()].tolist()[0]!r} of {argument} is cut across workers. "
+            "Keep each query within one partition, as a Dask frame's set_index does"
         )
     return codes
 

@@ -22,6 +22,7 @@ from gpuboost.data.columns import (
 )
 from gpuboost.data.containers import Container, common_float, open_container
 from gpuboost.data.levels import level_indices
+from gpuboost.data.pieces import Pieces
 from gpuboost.data.schema import Kind, Schema
 
 MIN_ROWS_FOR_THREADS = 2**15
@@ -100,6 +101,8 @@ def read_table(X: Any, argument: str = "X", reading: Reading = FIRST_FIT) -> tup
 
 def column_of(table: Array, position: int) -> Array:
     """Of a table that has been read."""
+    if isinstance(table, Pieces):
+        return table.column(position)
     return table[:, [position]].toarray()[:, 0] if sparse.issparse(table) else table[:, position]
 
 

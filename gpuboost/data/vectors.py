@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
 from gpuboost.backend.arrays import is_foreign, move, place_of, to_host
+from gpuboost.backend.collective import Collective
 from gpuboost.backend.operands import Array
 
 MAX_MAGNITUDE = 1e100
@@ -65,12 +66,12 @@ def read_numbers(values: Any, n_rows: int, argument: str, several: bool = False)
     return vector
 
 
-def read_weights(values: Any, n_rows: int, argument: str) -> Array | None:
+def read_weights(values: Any, n_rows: int, argument: str, collective: Collective) -> Array | None:
     if values is None:
         return None
     weights = read_numbers(values, n_rows, argument)
     require(weights >= 0, weights, argument, "must not be negative")
-    if not place_of(weights)[0].any(weights > 0):
+    if not collective.max(bool(place_of(weights)[0].any(weights > 0))):
         raise ValueError(f"{argument} is all zero: at least one weight must be positive")
     return weights
 
@@ -95,12 +96,17 @@ def read_labels(values: Any, n_rows: int, argument: str) -> Array:
     return labels
 
 
-def find_classes(labels: Array, argument: str) -> np.ndarray:
+def find_classes(labels: Array, argument: str, collective: Collective) -> np.ndarray:
     """The distinct labels, sorted."""
     xp, _ = place_of(labels)
     distinct = pd.unique(labels) if xp is np and labels.dtype.kind in "Oiu" else None
     classes = np.sort(to_host(xp.unique_values(labels)) if distinct is None else distinct)
-    n_rows = labels.shape[0]
+    n_rows = collective.sum(labels.shape[0])
+    if len(classes) <= MAX_CLASSES:  # or they might be too many to send
+        found = [each for each in collective.gather(classes) if len(each)]
+        if len({each.dtype.kind in "biuf" for each in found}) > 1:
+            raise ValueError(f"{argument} mixes labels of different types")
+        classes = np.unique(np.concatenate(found))
     if len(classes) > min(MAX_CLASSES, max(100, n_rows // 2)):
         raise ValueError(
             f"{argument} has {len(classes):,} distinct values in {n_rows:,} rows, so it looks "
@@ -125,7 +131,7 @@ def encode_labels(
             labels if labels.dtype == bool else labels.astype(object)
         )
         position = {label: index for index, label in enumerate(classes.astype(object))}
-        codes = np.array([position.get(label, -1) for label in distinct])[rows_label]
+        codes = np.array([position.get(label, -1) for label in distinct], int)[rows_label]
         found = codes >= 0
     if excused is not None:
         found, codes = found | move(excused, *place_of(found)), xp.where(found, codes, 0)

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from gpuboost.backend.arrays import made_current, move, on_its_arguments_gpu, place_of
+from gpuboost.backend.collective import collective_of
 from gpuboost.backend.fixed_point import to_whole_weights
 from gpuboost.backend.operands import Array
 from gpuboost.backend.protocol import Backend
@@ -19,6 +20,7 @@ from gpuboost.boosting.adaboost import adaboost
 from gpuboost.boosting.learners import MAX_CLASSES, ClassLearner, NumberLearner, relative_misses
 from gpuboost.boosting.params import AdaBoostParams
 from gpuboost.boosting.row_weights import first_weights, reweighted
+from gpuboost.dask import fits_on_dask, lazy_on_dask
 from gpuboost.data.dataset import Arguments, CheckedRows, Dataset, read_rows, rows_of
 from gpuboost.data.vectors import read_labels, read_numbers
 from gpuboost.estimators.fitted import ForestEstimator, raw_scores
@@ -75,6 +77,7 @@ class AdaBoost(ForestEstimator, metaclass=ABCMeta):
     def _misses(self, backend: Backend, data: Dataset, values: list[Array]) -> Array:
         """From one round's leaf values, by output."""
 
+    @fits_on_dask
     @on_its_arguments_gpu
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the trees. It ends early at a perfect tree, or at one no better than chance."""
@@ -94,9 +97,8 @@ class AdaBoost(ForestEstimator, metaclass=ABCMeta):
             draw_seed(self.random_state),
         )
         cell_visits = rows.table.shape[0] * schema.n_features * params.n_estimators
-        with open_backend(
-            backend_name, rows.table, count_threads(self.n_jobs), cell_visits
-        ) as backend:
+        own = open_backend(backend_name, rows.table, count_threads(self.n_jobs), cell_visits)
+        with collective_of(rows.table).share(own) as backend:
             data = rows.on(backend)
             learner, loss = self._learner(attributes)
             make_learner = partial(learner, backend, data, max_depth=params.max_depth)
@@ -162,6 +164,7 @@ class AdaBoostClassifier(ForestClassifier, AdaBoost):
         Half its vote.
     """
 
+    @lazy_on_dask
     def apply(self, X: Any) -> Array:
         """The leaf that each row reaches in each round's tree, of shape (rows, rounds)."""
         leaves = super().apply(X)
@@ -222,6 +225,7 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
     max_depth: int | None = 3
     resample: bool = True
 
+    @lazy_on_dask
     def predict(self, X: Any) -> Array:
         """The prediction for each row."""
         table, backend = self._prepare(X)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backend.arrays import move, place_of, to_host
+from gpuboost.backend.collective import collective_of
 from gpuboost.backend.operands import Array
 from gpuboost.boosting.params import Params
 from gpuboost.data.dataset import Arguments, CheckedRows
@@ -53,7 +54,7 @@ class GradientBoostingClassifier(ForestClassifier, GradientBoosting):
             xp, device = place_of(rows.target)
             weight = xp.take(move(factors, xp, device), xp.astype(rows.target, xp.int64))
             weight = weight if rows.weight is None else weight * move(rows.weight, xp, device)
-            if not xp.any(weight > 0):
+            if not collective_of(rows.table).max(bool(xp.any(weight > 0))):
                 raise ValueError(f"class_weight gives every row of {names.y} a weight of zero")
             return rows._replace(weight=weight)
 
@@ -71,10 +72,12 @@ class GradientBoostingClassifier(ForestClassifier, GradientBoosting):
     def _class_factors(self, rows: CheckedRows, classes: np.ndarray) -> np.ndarray:
         if self.class_weight == "balanced":
             codes = to_host(with_class_numbers(rows, classes, "y").target)
-            totals = np.bincount(codes, minlength=len(classes)).astype(float)
+            collective = collective_of(rows.table)
+            totals = collective.sum(np.bincount(codes, minlength=len(classes))).astype(float)
             if rows.weight is not None:  # fsum is exact, so the order of the rows plays no part
                 weight = to_host(rows.weight)
-                totals = np.array([fsum(weight[codes == k].tolist()) for k in range(len(classes))])
+                by_class = (weight[codes == k].tolist() for k in range(len(classes)))
+                totals = np.array(list(map(collective.fsum, by_class)))
             return fsum(totals) / len(classes) / np.where(totals > 0, totals, np.inf)
         labels = classes.tolist()
         for label, factor in self.class_weight.items():

@@ -10,6 +10,7 @@ from itertools import accumulate
 from math import ceil, fsum, sqrt
 from typing import Any, NamedTuple
 
+from gpuboost.backend.collective import collective_of
 from gpuboost.backend.operands import identity
 from gpuboost.backend.protocol import Backend
 from gpuboost.boosting.params import Params
@@ -56,11 +57,12 @@ def shape_of(backend: Backend, data: Dataset, loss: Loss, method: str) -> Shape:
     if data.weight is not None:
         weight = min(1.0, weighted_mean(backend, None, identity, data.weight))
     hessian, is_newton = weight * loss.typical_hessian(backend, data), method == "newton"
+    in_all = collective_of(backend).sum
     return Shape(
-        data.n_rows,
+        in_all(data.n_rows),
         data.table.shape[1],
         loss.n_outputs,
-        None if data.queries is None else data.queries.n_queries,
+        None if data.queries is None else in_all(data.queries.n_queries),
         is_newton and isinstance(loss, MulticlassLogLoss),
         {"reg_lambda": hessian, "min_child_weight": hessian if is_newton else weight},
     )

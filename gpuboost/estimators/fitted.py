@@ -12,7 +12,9 @@ from gpuboost.backend.operands import Array
 from gpuboost.backend.protocol import Backend
 from gpuboost.backend.selector import backend_for_predicting, is_cpu, open_backend
 from gpuboost.boosting.monitor import History
+from gpuboost.dask import lazy_on_dask
 from gpuboost.data.dataset import columns_on
+from gpuboost.data.pieces import is_dask
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import Reading, read_table
 from gpuboost.data.vectors import read_numbers
@@ -44,6 +46,7 @@ class ForestEstimator(Explanations, StorageMixin, ExportMixin, BaseEstimator):
     _offset_source: int | str | None = None
     """The position of the offset column, or "argument" if `fit` was given `offset`."""
 
+    @lazy_on_dask
     def apply(self, X: Any) -> Array:
         """The leaf that each row reaches in each tree, numbered as the tree's nodes are.
 
@@ -155,4 +158,5 @@ def side_by_side(backend: Backend, columns: list[Array]) -> Array:
 
 def on_host_if_array(value: Any) -> Any:
     """For scikit-learn's metrics, which read anything but another device's arrays."""
+    value = value.compute() if is_dask(value) else value
     return to_host(value) if is_foreign(value) else value

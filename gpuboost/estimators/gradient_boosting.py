@@ -3,6 +3,7 @@
 import warnings
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
+from copy import copy, deepcopy
 from dataclasses import asdict, dataclass
 from functools import partial
 from math import nan
@@ -11,12 +12,14 @@ from typing import Any, ClassVar, NamedTuple, Self
 from sklearn.utils import Tags
 
 from gpuboost.backend.arrays import on_its_arguments_gpu
+from gpuboost.backend.collective import collective_of
 from gpuboost.backend.operands import Array
 from gpuboost.backend.selector import open_backend, requested_backend
 from gpuboost.boosting.gradient import boost
 from gpuboost.boosting.monitor import History, Monitor
 from gpuboost.boosting.params import Params
 from gpuboost.boosting.search import Search
+from gpuboost.dask import fits_on_dask
 from gpuboost.data.dataset import Arguments, CheckedRows
 from gpuboost.data.schema import Schema
 from gpuboost.estimators.defaults import MAX_ROUNDS, shape_of, tune
@@ -84,6 +87,7 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
     @abstractmethod
     def _task(self, rows: CheckedRows, params: Params, is_warm: bool) -> Task: ...
 
+    @fits_on_dask
     @on_its_arguments_gpu
     def fit(
         self,
@@ -106,6 +110,7 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
         ----------
         X : array or frame of shape (rows, features)
             Numbers, text, categories, dates, times or durations, with NaN or null for missing.
+            This and the other arguments may be Dask collections.
         y : array of shape (rows,), or (rows, targets) for a regressor
         sample_weight : array of shape (rows,), optional
             A weight of 2 counts a row twice, and 0 drops it.
@@ -148,9 +153,17 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
         n_rounds = params.n_estimators - situation.n_done
         n_rounds = min(n_rounds, MAX_ROUNDS) if is_auto(self.n_estimators) else n_rounds
         cell_visits = rows.table.shape[0] * schema.n_features * n_rounds * loss.n_outputs
-        with open_backend(
-            backend_name, rows.table, count_threads(self.n_jobs), cell_visits
-        ) as backend:
+        own = open_backend(backend_name, rows.table, count_threads(self.n_jobs), cell_visits)
+
+        def keep(model: Self, forest: Forest) -> Self:
+            model._keep_model(forest, schema, own.name)
+            model.__dict__.update(task.attributes)
+            model._link, model._offset_source = loss.link, offset_source
+            model.params_, model.best_score_ = asdict(params), monitor.kept_score
+            model.evals_result_ = deepcopy(monitor.history)
+            return model
+
+        with collective_of(rows.table).share(own) as backend:
             data = rows.on(backend)
             validation = {name: each.on(backend) for name, each in watched.items()}
             if so_far is None:
@@ -170,17 +183,14 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
                 _history_so_far(
                     getattr(self, "evals_result_", {}), situation.n_done, sets, scorers
                 ),
+                lambda forest: keep(copy(self), forest),
             )
             forest = boost(backend, data, validation, loss, scorers, params, monitor, so_far)
 
         if params.early_stopping_rounds and is_auto(self.n_estimators):
             params = params.cut_to(forest.n_rounds)
         _warn_if_too_light(forest, params)
-        self._keep_model(forest, schema, backend.name)
-        self.__dict__.update(task.attributes)
-        self._link, self._offset_source, self.params_ = loss.link, offset_source, asdict(params)
-        self.evals_result_, self.best_score_ = monitor.history, monitor.kept_score
-        return self
+        return keep(self, forest)
 
     def _check_combination(
         self, params: Params, loss: Loss, offset_source: int | str | None, so_far: Forest | None
@@ -235,5 +245,5 @@ def _warn_if_too_light(forest: Forest, params: Params) -> None:
         warnings.warn(
             f"no tree could split: the rows' hessians add up to {heaviest:.3g}, and each child "
             f"needs min_child_weight={params.min_child_weight:g}. Lower it, or raise the weights",
-            stacklevel=4,
+            stacklevel=5,
         )

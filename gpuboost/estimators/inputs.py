@@ -22,7 +22,7 @@ def read_sets(
     """The training rows, and the validation sets by the names that `evals_result_` gives them."""
     rows, schema = read_rows(training, Arguments(), read_target, reading)
     sets = {}
-    for key, (arguments, names) in _validation_arguments(validation, eval_set).items():
+    for key, (arguments, names) in validation_arguments(validation, eval_set).items():
         for field in ("offset", "qid"):
             if (getattr(training, field) is None) != (getattr(arguments, field) is None):
                 raise ValueError(f"pass both {field} and {getattr(names, field)}, or neither")
@@ -33,7 +33,7 @@ def read_sets(
     return NamedRows(rows, Arguments()), sets, schema
 
 
-def _validation_arguments(
+def validation_arguments(
     single: Arguments, eval_set: Any
 ) -> dict[str, tuple[Arguments, Arguments]]:
     if any(argument is not None for argument in single):

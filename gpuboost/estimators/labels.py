@@ -8,8 +8,10 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
 from gpuboost.backend.arrays import move, on_its_arguments_gpu, place_of, to_host
+from gpuboost.backend.collective import collective_of
 from gpuboost.backend.operands import Array
 from gpuboost.backend.protocol import Backend
+from gpuboost.dask import lazy_on_dask
 from gpuboost.data.dataset import CheckedRows
 from gpuboost.data.vectors import encode_labels, find_classes
 from gpuboost.estimators.fitted import ForestEstimator, on_host_if_array, raw_scores, side_by_side
@@ -20,14 +22,17 @@ from gpuboost.losses.metrics import likeliest_class
 class ForestClassifier(ClassifierMixin, ForestEstimator):
     classes_: np.ndarray
 
+    @lazy_on_dask
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """The likeliest class of each row."""
         return self._predict(X, offset, self._likeliest, self._labels)
 
+    @lazy_on_dask
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """Probabilities of shape (rows, classes), in the order of `classes_`."""
         return self._predict(X, offset, self._probabilities)
 
+    @lazy_on_dask
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """The scores: (rows,) in favour of `classes_[1]` of two, or else (rows, classes)."""
         return self._predict(X, offset, self._decisions)
@@ -56,7 +61,9 @@ class ForestClassifier(ClassifierMixin, ForestEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The accuracy."""
         y, weight = on_host_if_array(y), on_host_if_array(sample_weight)
-        return accuracy_score(y, to_host(self.predict(X, offset=offset)), sample_weight=weight)
+        return accuracy_score(
+            y, on_host_if_array(self.predict(X, offset=offset)), sample_weight=weight
+        )
 
     def _decisions(self, backend: Backend, scores: list[Array], n_rounds: int) -> Array:
         return raw_scores(backend, scores, n_rounds)
@@ -78,7 +85,7 @@ class ForestClassifier(ClassifierMixin, ForestEstimator):
 def classes_of(rows: CheckedRows) -> np.ndarray:
     """A label that only weightless rows have is no class."""
     labels = CheckedRows(None, rows.target, rows.weight, None, None).without_weightless_rows()
-    return find_classes(labels.target, "y")
+    return find_classes(labels.target, "y", collective_of(rows.table))
 
 
 def with_class_numbers(rows: CheckedRows, classes: np.ndarray, argument: str) -> CheckedRows:

@@ -7,6 +7,7 @@ from typing import Any
 from gpuboost.backend.arrays import on_its_arguments_gpu
 from gpuboost.backend.operands import Array
 from gpuboost.boosting.params import Params
+from gpuboost.dask import lazy_on_dask
 from gpuboost.data.dataset import Arguments, CheckedRows, rows_of
 from gpuboost.data.vectors import read_numbers
 from gpuboost.estimators.docstring import with_shared_parameters
@@ -31,6 +32,7 @@ class GradientBoostingRanker(GradientBoosting):
     _loss_rule = one_of("lambdarank")
     _takes_qid = True
 
+    @lazy_on_dask
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """A score for each row. Within a query, the highest comes first."""
         return self._predict(X, offset, self._predictions)

@@ -14,6 +14,7 @@ from sklearn.utils import Tags
 from gpuboost.backend.arrays import to_host
 from gpuboost.backend.operands import Array
 from gpuboost.boosting.params import Params
+from gpuboost.dask import lazy_on_dask
 from gpuboost.data.dataset import CheckedRows
 from gpuboost.data.vectors import read_numbers
 from gpuboost.estimators.docstring import with_shared_parameters
@@ -53,6 +54,7 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
 
     _loss_rule = one_of(*LOSSES) | FUNCTION
 
+    @lazy_on_dask
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """Of shape (rows,), or (rows, outputs) for several targets or quantiles."""
         return self._predict(X, offset, self._predictions)
@@ -67,7 +69,7 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """R², or for several quantiles, the mean share of their pinball loss that is explained."""
-        predicted = to_host(self.predict(X, offset=offset))
+        predicted = to_host(on_host_if_array(self.predict(X, offset=offset)))
         y, weight = on_host_if_array(y), on_host_if_array(sample_weight)
         if not isinstance(self._link, Rearranged):
             return r2_score(y, predicted, sample_weight=weight)

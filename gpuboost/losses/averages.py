@@ -3,6 +3,7 @@
 from functools import lru_cache
 from typing import Any
 
+from gpuboost.backend.collective import collective_of, unshared
 from gpuboost.backend.fixed_point import exact_sum, row_bits, scale_for, to_whole_weights, to_wide
 from gpuboost.backend.operands import Array, Formula, Max, Namespace, identity
 from gpuboost.backend.protocol import Backend
@@ -11,21 +12,25 @@ from gpuboost.backend.protocol import Backend
 def weighted_mean(backend: Backend, weight: Array | None, term: Formula, *operands: Any) -> float:
     """Of `term(xp, *operands)`, whose first operand has rows. Waits for the device."""
     if weight is None:
-        return float(exact_sum(backend, term, *operands) / operands[0].shape[0])
+        n_rows = collective_of(backend).sum(operands[0].shape[0])
+        return float(exact_sum(backend, term, *operands) / n_rows)
     total = exact_sum(backend, _times_weight(term), weight, operands)
     return float(total / exact_sum(backend, identity, weight))
 
 
 def means_by(
-    backend: Backend, groups: Array, n_groups: int, values: Array, weight: Array | None
+    backend: Backend,
+    groups: Array,
+    n_groups: int,
+    values: Array,
+    weight: Array | None,
+    are_own: bool = False,
 ) -> Array:
-    """0 for a group of no weight."""
-    scales = backend.apply(
-        _scales, backend.apply(_largest, values, weight), row_bits(groups.shape[0])
-    )
-    return backend.apply(
-        _quotient, backend.sum_by(groups, n_groups, _wide, values, weight, scales), scales
-    )
+    """0 for a group of no weight. The groups span all workers, unless they `are_own`."""
+    bits = row_bits(backend, groups.shape[0])
+    scales = backend.apply(_scales, backend.apply(_largest, values, weight), bits)
+    sum_by = (unshared(backend) if are_own else backend).sum_by
+    return backend.apply(_quotient, sum_by(groups, n_groups, _wide, values, weight, scales), scales)
 
 
 def quantiles_by(

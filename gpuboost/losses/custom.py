@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.backend.collective import collective_of
 from gpuboost.backend.operands import Array, Formula, Namespace, identity
 from gpuboost.backend.protocol import Backend
 from gpuboost.backend.tracer import trace
@@ -69,6 +70,9 @@ class CustomLoss(Loss):
         return weighted_mean(backend, data.weight, identity, values)
 
     def _on_whole_arrays(self, backend: Backend, y: Array, score: Array) -> tuple[Array, ...]:
+        collective_of(backend).require_all_rows(
+            "a loss that runs on whole arrays", "write it with `xp` alone, as a formula of one row"
+        )
         xp = backend.xp
         # A copy, in case the function writes to it.
         results = WholeArrays(xp, backend.device).run(

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backend.arrays import to_host
+from gpuboost.backend.collective import collective_of
 from gpuboost.backend.fixed_point import to_whole_weights
 from gpuboost.backend.operands import Array, Formula, Namespace
 from gpuboost.backend.protocol import Backend
@@ -146,22 +147,30 @@ def _ndcg(cutoff: int, backend: Backend, data: Dataset) -> Measure:
 
 
 def _curve(area: Callable[..., float], backend: Backend, data: Dataset) -> Measure:
-    xp, y, weight = backend.xp, data.target_of(0), to_whole_weights(backend, data.weight, 53)
-    if int(xp.min(y)) == int(xp.max(y)):
+    y, weight = data.target_of(0), to_whole_weights(backend, data.weight, 53)
+    if len(set(_ends(backend, y))) == 1:
         raise ValueError(
             "eval_metric: AUC and average precision need validation rows of both classes"
         )
 
     def measure(scores: list[Array]) -> float:
         squashed = backend.apply(_squash, scores[0])
-        ends = (xp.reshape(end(squashed), ()) for end in (xp.min, xp.max))
-        bins = backend.apply(_score_bin, squashed, *ends)
+        bins = backend.apply(_score_bin, squashed, *_ends(backend, squashed))
         sums = np.array(
             [to_host(s) for s in backend.sum_by(bins, SCORE_BINS, _by_class, y, weight)]
         )
         return area(*sums[:, sums.any(axis=0)].astype(np.float64))
 
     return measure
+
+
+def _ends(backend: Backend, values: Array) -> tuple[float, float]:
+    """The lowest and the highest."""
+    xp, own = backend.xp, np.full(2, -np.inf)
+    if values.shape[0]:
+        own = to_host(xp.stack([xp.min(values), xp.max(values)])) * [-1.0, 1.0]
+    negated, highest = collective_of(backend).max(own).tolist()
+    return -negated, highest
 
 
 def _squash(xp: Namespace, log_odds: Array) -> Array:
@@ -190,6 +199,8 @@ def _average_precision(negative: np.ndarray, positive: np.ndarray) -> float:
 
 
 def _own(metric: Metric, loss: Loss, backend: Backend, data: Dataset) -> Measure:
+    collective_of(backend).require_all_rows("a Metric of your own", "name a built-in eval_metric")
+
     def on_host(columns: Any) -> np.ndarray:
         """A copy, so that the function can't change what the fit goes on with."""
         table = np.stack([to_host(column) for column in columns], axis=1)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backend.arrays import place_of
+from gpuboost.backend.collective import unshared
 from gpuboost.backend.fixed_point import to_wide
 from gpuboost.backend.operands import Array, Namespace, Sum, Table, identity
 from gpuboost.backend.protocol import Backend
@@ -57,7 +58,7 @@ class Ndcg:
         if data.weight is not None:
             weights = backend.xp.take(data.weight, self.queries.row)
             self._weights = means_by(
-                backend, self.queries.query, self.queries.n_queries, weights, None
+                backend, self.queries.query, self.queries.n_queries, weights, None, are_own=True
             )
 
     def mean(self, score: Array) -> float:
@@ -71,7 +72,7 @@ class Ndcg:
         )
 
     def _dcg(self, gains: Array, keys: Array, scale: float) -> Array:
-        backend, queries = self._backend, self.queries
+        backend, queries = unshared(self._backend), self.queries
         standing = backend.reduce_ranges(queries.start, queries.stop, _stand, keys, Table(keys))
         operands = (gains, standing, self.discounts, scale)
         [sums] = backend.sum_by(queries.query, queries.n_queries, _discounted_gain, *operands)
@@ -104,7 +105,7 @@ class LambdaRank(Loss):
 
     def operands(self, backend: Backend, data: Dataset, scores: list[Array]) -> list[Any]:
         xp, ndcg = backend.xp, self._ndcg or Ndcg(backend, data, MAX_QUERY_ROWS)
-        self._ndcg, queries = ndcg, ndcg.queries
+        self._ndcg, queries, backend = ndcg, ndcg.queries, unshared(backend)
         place = xp.arange(data.n_rows, dtype=xp.int64, device=backend.device)
         start, stop, score = (
             queries.start,

@@ -8,6 +8,7 @@ from scipy.sparse import issparse
 from gpuboost.backend.operands import Array, Namespace, map_operands
 from gpuboost.backend.protocol import Backend, Tree
 from gpuboost.backend.serving import fixed
+from gpuboost.data.pieces import Pieces
 from gpuboost.model.forest import Forest
 from gpuboost.model.sparse_rows import SparseWalks
 
@@ -72,6 +73,11 @@ class Predictor:
         return xp.reshape(xp.concat([xp.broadcast_to(baseline, shape)], axis=None), shape)
 
     def _add(self, table: Array, roots: Array, scores: Array) -> Array:
+        if isinstance(table, Pieces):
+            xp = self._backend.xp
+            own = (xp.stack([each[rows] for each in xp.unstack(scores)]) for rows in table.spans)
+            added = [self._add(piece, roots, each) for piece, each in zip(table, own, strict=True)]
+            return xp.concat([scores[:, :0], *added], axis=1)
         return self._walks(table).add_leaf_values(
             table, goes_left, self._trees, roots, self._values, scores
         )

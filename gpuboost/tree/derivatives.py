@@ -35,6 +35,7 @@ class Derivatives:
         self._backend, self._least_squares = backend, least_squares
         self._narrow = _narrow_with_count if counts_rows else _narrow
         self._computed: Any = None
+        self._bits: int | None = None
         self.channels: Array = None
         """The narrow form, as int32 [rows, channels]."""
 
@@ -42,7 +43,7 @@ class Derivatives:
         backend, weighted = self._backend, _weighted(formula, self._least_squares)
         self._computed = backend.apply(weighted, operands, weight, out=self._computed)
         self._rows, largest = self._computed
-        bits = row_bits(self._rows[0].shape[0])
+        bits = self._bits = self._bits or row_bits(backend, self._rows[0].shape[0])
         magnitudes = backend.apply(_total_magnitudes, self._rows, largest, bits)
         self.scales: Scales = backend.apply(_scales, magnitudes, largest, bits)
         pair = (self._rows[0], self._rows[-1])

@@ -1,0 +1,73 @@
+"""`fit` on Dask collections: on the cluster if there is one, and else streamed in this process."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import dask
+
+from gpuboost.backend.collective import ALONE
+from gpuboost.dask.parts import by_rows, cut, joined, partitions_of
+from gpuboost.data.dataset import Arguments
+from gpuboost.data.pieces import Partitions, is_dask
+from gpuboost.estimators.inputs import validation_arguments
+
+
+def fit(estimator: Any, fit_here: Callable[..., Any], given: dict[str, Any]) -> Any:
+    """`given` holds the arguments of `fit_here` by name."""
+    training, single = (
+        Arguments._make(given.get(name + suffix) for name in Arguments()) for suffix in ("", "_val")
+    )
+    eval_set = given.get("eval_set")
+    sets = [(training, Arguments()), *validation_arguments(single, eval_set).values()]
+    sets = [
+        (Arguments._make(map(_whole_rows, arguments, names)), names) for arguments, names in sets
+    ]
+    fit_sets = partial(_fit_sets, type(estimator).fit, eval_set is not None)
+    if is_dask(training.X) and (client := _client()) is not None:
+        return import_module("gpuboost.dask.cluster").fit(client, estimator, fit_sets, sets)
+    return fit_sets(estimator, [_streamed(arguments) for arguments, _ in sets])
+
+
+def _whole_rows(value: Any, argument: str) -> Any:
+    return by_rows(value, argument) if is_dask(value) else value
+
+
+def _client() -> Any:
+    if (distributed := sys.modules.get("distributed")) is None:
+        return None
+    try:
+        return distributed.default_client()
+    except ValueError:
+        return None
+
+
+def _fit_sets(
+    fit_here: Callable[..., Any], as_eval_set: bool, estimator: Any, sets: list[Arguments]
+) -> Any:
+    """Calls `fit` as the user did."""
+    training, *validation = sets
+    named = {name: value for name, value in training._asdict().items() if value is not None}
+    if as_eval_set:
+        named["eval_set"] = validation
+    elif validation:
+        named |= {f"{name}_val": value for name, value in validation[0]._asdict().items()}
+    return fit_here(estimator, **{"y": None} | named)
+
+
+def _streamed(given: Arguments) -> Arguments:
+    """The vectors are computed now, and the table's partitions each time that they are needed."""
+    lazy = {name: value for name, value in given._asdict().items() if is_dask(value)}
+    partitions = dict(zip(lazy, partitions_of(list(lazy.values())), strict=True))
+    if table := partitions.pop("X", None):
+        loaders = {number: partial(_compute, each) for number, each in enumerate(table)}
+        given = given._replace(X=Partitions(loaders, ALONE))
+    # A copy, since a view would keep the whole of a frame's partition.
+    by_partition = [[cut(_compute(each)).copy() for each in own] for own in partitions.values()]
+    return given._replace(**dict(zip(partitions, map(joined, by_partition), strict=True)))
+
+
+def _compute(partition: Any) -> Any:
+    return dask.compute(partition)[0]

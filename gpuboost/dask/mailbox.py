@@ -1,0 +1,118 @@
+"""Messages between the long tasks of a fit, carried by the Dask workers' own connections."""
+
+import asyncio
+import pickle
+from concurrent.futures import Future
+from contextlib import suppress
+from threading import Condition
+from typing import Any
+
+HANDLER = "gpuboost_deliver"
+CLIENT = -1
+"""In place of a worker's rank."""
+CHECK_SECONDS = 0.25
+
+_OPEN: dict[tuple[str, str], "Mailbox"] = {}
+"""By fit and by address, since one process may hold several workers."""
+
+
+class Abandoned(Exception):
+    """The fit has ended elsewhere."""
+
+
+class Mailbox:
+    """One worker's, for one fit. The fit's thread waits on it, and the event loop fills it."""
+
+    def __init__(self, worker: Any, fit: str, addresses: list[str]) -> None:
+        self._worker, self._fit, self._addresses = worker, fit, addresses
+        self.rank = addresses.index(worker.address)
+        self._messages: dict[tuple[int, int], bytes] = {}
+        self._changed = Condition()
+        self._failure: Exception | None = None
+        self.task: Any = None
+        """Dask's state of the long task, while that runs."""
+        self.for_client: asyncio.Queue[bytes] = asyncio.Queue()
+
+    def send(self, receiver: int, exchange: int, value: Any) -> None:
+        data, loop = pickle.dumps(value, protocol=5), self._worker.loop.asyncio_loop
+        if receiver == CLIENT:
+            loop.call_soon_threadsafe(self.for_client.put_nowait, data)
+            return
+        sending = self._send(self._addresses[receiver], exchange, data)
+        asyncio.run_coroutine_threadsafe(sending, loop).add_done_callback(self._check_sent)
+
+    def receive(self, sender: int, exchange: int) -> Any:
+        with self._changed:
+            self.check()
+            while (data := self._messages.pop((sender, exchange), None)) is None:
+                self._changed.wait(CHECK_SECONDS)
+                self.check()
+        return pickle.loads(data)
+
+    def check(self) -> None:
+        """Dask can't interrupt a task, so a task must look to see that it is still wanted."""
+        if self._failure is not None:
+            raise self._failure
+        if self.task.state == "cancelled":
+            raise Abandoned
+
+    def put(self, sender: int, exchange: int, data: bytes) -> None:
+        with self._changed:
+            self._messages[sender, exchange] = data
+            self._changed.notify()
+
+    def fail(self, failure: Exception) -> None:
+        with self._changed:
+            self._failure = self._failure or failure
+            self._changed.notify()
+
+    async def _send(self, address: str, exchange: int, data: bytes) -> None:
+        send = getattr(self._worker.rpc(address), HANDLER)
+        label = {"fit": self._fit, "to": address, "sender": self.rank, "exchange": exchange}
+        try:
+            await send(**label, data=data)
+        except OSError as error:
+            raise ConnectionError(f"the worker {address} was lost during the fit") from error
+
+    def _check_sent(self, sent: Future[None]) -> None:
+        if isinstance(error := Abandoned() if sent.cancelled() else sent.exception(), Exception):
+            self.fail(error)
+
+
+def mailbox_of(worker: Any, fit: str) -> Mailbox:
+    if (mailbox := _OPEN.get((fit, worker.address))) is None:
+        raise Abandoned
+    return mailbox
+
+
+# These run in a worker's event loop.
+
+
+def open_mailbox(fit: str, addresses: list[str], dask_worker: Any) -> None:
+    dask_worker.handlers[HANDLER] = deliver
+    _OPEN[fit, dask_worker.address] = Mailbox(dask_worker, fit, addresses)
+
+
+def deliver(fit: str, to: str, sender: int, exchange: int, data: bytes) -> None:
+    if (mailbox := _OPEN.get((fit, to))) is not None:
+        mailbox.put(sender, exchange, data)
+
+
+async def collect(fit: str, dask_worker: Any) -> bytes | None:
+    """The next message for the client, if there is one soon."""
+    with suppress(TimeoutError, Abandoned):
+        return await asyncio.wait_for(mailbox_of(dask_worker, fit).for_client.get(), CHECK_SECONDS)
+    return None
+
+
+async def close_mailbox(fit: str, dask_worker: Any) -> None:
+    """Ends the long task, and waits until it has let go of its rows."""
+    if (mailbox := _OPEN.pop((fit, dask_worker.address), None)) is not None:
+        mailbox.fail(Abandoned())
+        while mailbox.task is not None:
+            await asyncio.sleep(0.01)
+
+
+def remove_handler(dask_worker: Any) -> None:
+    if not any(address == dask_worker.address for _, address in list(_OPEN)):
+        dask_worker.handlers.pop(HANDLER, None)

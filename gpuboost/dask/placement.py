@@ -1,0 +1,79 @@
+"""Gives each worker a run of consecutive rows: whole partitions of X, and their part of y."""
+
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+from distributed import Client, futures_of
+
+from gpuboost.backend.arrays import to_host
+from gpuboost.dask.parts import count_rows, cut, overlaps
+from gpuboost.data.containers import open_container
+from gpuboost.data.dataset import Arguments
+from gpuboost.data.pieces import is_dask, spans
+from gpuboost.data.vectors import read_vector
+
+
+class Held(NamedTuple):
+    """An argument's partitions, as futures."""
+
+    partitions: list[Any]
+    lengths: list[int]
+
+
+class Share(NamedTuple):
+    """One worker's part of one set."""
+
+    arguments: dict[str, Any]
+    first_row: int
+
+
+def hold(client: Client, given: Arguments, names: Arguments) -> dict[str, Held]:
+    """Computes a set on the cluster. An argument that is in memory counts as one partition."""
+    lazy = {name: value for name, value in given._asdict().items() if is_dask(value)}
+    held = {}
+    # Together, so that a shuffle or a random draw which they share is made once.
+    for name, collection in zip(lazy, dask.persist(*lazy.values(), scheduler=client), strict=True):
+        by_key = {future.key: future for future in futures_of(collection)}
+        keys = dask.core.flatten(collection.__dask_keys__())
+        futures = [by_key[key] for key in keys]
+        held[name] = Held(futures, client.gather(client.map(count_rows, futures)))
+    if "X" not in held:
+        n_rows = open_container(given.X, names.X).shape[0]
+        table = np.array(given.X, object) if isinstance(given.X, list | tuple) else given.X
+        held["X"] = Held(client.scatter([table], hash=False), [n_rows])
+    if (n_rows := sum(held["X"].lengths)) == 0:
+        raise ValueError(f"{names.X} has no rows")
+    for name, value, argument in zip(Arguments()[1:], given[1:], names[1:], strict=True):
+        if name in held and (length := sum(held[name].lengths)) != n_rows:
+            raise ValueError(
+                f"{argument} must have one value for each of the {n_rows} rows, but it has {length}"
+            )
+        if name not in held and value is not None:
+            vector = to_host(read_vector(value, n_rows, argument, several=True))
+            held[name] = Held(client.scatter([vector], hash=False), [n_rows])
+    return held
+
+
+def owners(lengths: list[int], n_workers: int) -> list[int]:
+    """Each partition's worker: the one whose equal share of the rows holds the middle of it."""
+    middles = [(span.start + span.stop) // 2 for span in spans(lengths)]
+    return [min(middle * n_workers // sum(lengths), n_workers - 1) for middle in middles]
+
+
+def share_out(
+    client: Client, held: dict[str, Held], ranks: list[int], n_workers: int
+) -> list[Share]:
+    """`ranks` has the worker of each partition of X, and never falls."""
+    (partitions, lengths), shares, stop = held["X"], [], 0
+    for rank in range(n_workers):
+        numbers = [n for n, length in enumerate(lengths) if length and ranks[n] == rank]
+        start, stop = stop, stop + sum(lengths[n] for n in numbers)
+        arguments: dict[str, Any] = {"X": {n: partitions[n] for n in numbers}}
+        for name in held.keys() - {"X"}:
+            vector = held[name]
+            parts = overlaps(vector.lengths, slice(start, stop))
+            parts = parts or [(int(np.argmax(vector.lengths)), slice(0))]  # which gives its type
+            arguments[name] = [client.submit(cut, vector.partitions[n], rows) for n, rows in parts]
+        shares.append(Share(arguments, start))
+    return shares

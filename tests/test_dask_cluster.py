@@ -1,0 +1,231 @@
+"""Dask collections: streamed with no cluster, and on a real one of separate processes."""
+
+import gc
+import os
+import signal
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_array_equal
+from sklearn.base import clone
+
+import gpuboost
+from gpuboost import (
+    AdaBoostRegressor,
+    Checkpoint,
+    GradientBoostingClassifier,
+    GradientBoostingRanker,
+    GradientBoostingRegressor,
+)
+from gpuboost.dask import cluster as client_side
+from gpuboost.dask import mailbox
+from samples import mixed_table, shop
+from test_dask_models import SMALL, assert_same
+
+X, SIGNAL = shop(600)
+X, SIGNAL = X.iloc[np.argsort(SIGNAL)].reset_index(drop=True), np.sort(SIGNAL)
+Y = np.where(SIGNAL > 1, "yes", "no").astype(object)
+ENDLESS = {"n_estimators": 10**6, "max_depth": 3, "learning_rate": 0.1}
+
+
+def partitioned(values, *cuts):
+    """A Dask frame or series, cut at these rows."""
+    parts = [values.iloc[a:b] for a, b in pairwise([0, *cuts, len(values)])]
+    return dd.from_delayed(list(map(dask.delayed, parts)), meta=values.iloc[:0])
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with LocalCluster(3, threads_per_worker=1, memory_limit=0, **options) as started:
+        yield started
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as connected:
+        connected.wait_for_workers(3)
+        yield connected
+
+
+def leftovers(dask_worker):
+    running = dask_worker.state.executing | dask_worker.state.long_running
+    handlers = dask_worker.handlers.keys() & {mailbox.HANDLER}
+    return [*dask_worker.data, *mailbox._OPEN, *handlers, *map(str, running)]
+
+
+def assert_nothing_is_left(client):
+    for _ in range(300):  # Dask forgets things in its own time
+        if not any((left := client.run(leftovers)).values()):
+            return
+        time.sleep(0.05)
+    raise AssertionError(left)
+
+
+@pytest.mark.parametrize("cuts", [(), (0, 100, 100), (50, 200, 200, 420, 590)])
+def test_one_two_and_three_workers(client, cuts):
+    """The rows are sorted, so some partitions have one class. Others are empty."""
+    model, weight = GradientBoostingClassifier(**SMALL, subsample=0.8), np.arange(600) % 4
+    reference = clone(model).fit(X, Y, weight, X_val=X[::5], y_val=Y[::5])
+    lazy = partitioned(X, *cuts), partitioned(pd.Series(Y), 7, 333), da.from_array(weight, 250)
+    assert_same(model.fit(*lazy, X_val=X[::5], y_val=Y[::5].tolist()), reference)
+    assert_nothing_is_left(client)
+    assert_array_equal(model.predict_proba(lazy[0]).compute(), reference.predict_proba(X))
+
+
+def test_arrays_with_several_validation_sets(client):
+    table, y = mixed_table(500)
+    lazy, lazy_y = da.from_array(table, (90, 4)), da.from_array(y, 200)
+    model = GradientBoostingRegressor(max_depth=3, learning_rate=0.9, early_stopping_rounds=2)
+
+    def fit(model, table, y):
+        return model.fit(table[:400], y[:400], eval_set=[(table, y), (table[400:], y[400:])])
+
+    assert_same(fit(clone(model), lazy, lazy_y), fit(model, table, y))
+
+
+def test_a_shuffled_frame_keeps_its_rows_together(client):
+    frame = X.assign(y=np.digitize(SIGNAL, [0, 2]), query=np.arange(600) % 40)
+    lazy = dd.from_pandas(frame, npartitions=5).shuffle("query")
+    features, model = ["age", "noise"], GradientBoostingRanker(**SMALL)
+    reference = clone(model).fit(frame[features], frame["y"], qid=frame["query"])
+    assert_same(model.fit(lazy[features], lazy["y"], qid=lazy["query"]), reference)
+
+
+def test_callbacks_run_here_and_the_seed_is_drawn_once(client):
+    seen = []
+    model = GradientBoostingRegressor(**ENDLESS, subsample=0.5, random_state=None)
+    model.set_params(callbacks=[lambda p: seen.append(p.n_rounds) or p.n_rounds == 4])
+    model.fit(partitioned(X, 200, 400), SIGNAL)
+    assert seen == [1, 2, 3, 4]
+    assert model.random_state is None
+    reference = clone(model).set_params(random_state=model.params_["random_state"])
+    assert_same(model, reference.fit(X, SIGNAL))
+
+
+def test_two_fits_share_the_cluster(client):
+    models = [GradientBoostingRegressor(n_estimators=20, max_depth=depth) for depth in (2, 3)]
+    with ThreadPoolExecutor(2) as executor:
+        fitted = list(
+            executor.map(lambda m: clone(m).fit(partitioned(X, 200, 400), SIGNAL), models)
+        )
+    for model, reference in zip(fitted, models, strict=True):
+        assert_same(model, reference.fit(X, SIGNAL))
+    assert_nothing_is_left(client)
+
+
+def test_bad_rows_on_one_worker(client):
+    model, y = GradientBoostingRegressor(**SMALL), np.where(np.arange(600) == 405, np.nan, SIGNAL)
+    with pytest.raises(ValueError, match=r"row 5 is NaN\n.*whose row 0 is row 400 of X") as caught:
+        model.fit(partitioned(X, 200, 400), y)
+    assert_nothing_is_left(client)
+    assert caught.traceback  # which is still held, as a notebook would hold it
+    assert not hasattr(model, "forest_")
+    with pytest.raises(ValueError, match="y must have one value for each of the 600 rows"):
+        model.fit(partitioned(X, 200), da.from_array(SIGNAL[1:]))
+    with pytest.raises(ValueError, match="set resample=False"):
+        AdaBoostRegressor().fit(partitioned(X, 200), SIGNAL)
+
+
+def test_ctrl_c(client):
+    model = GradientBoostingRegressor(**ENDLESS)
+    model.set_params(callbacks=[lambda _: signal.raise_signal(signal.SIGINT)])
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(partitioned(X, 200, 400), SIGNAL)
+    assert_nothing_is_left(client)
+    assert not hasattr(model, "forest_")
+
+
+def test_a_silent_worker_counts_as_lost(client, monkeypatch):
+    monkeypatch.setattr(client_side, "SILENT_SECONDS", 3)
+    address, pid = max(client.run(os.getpid).items())
+    model = GradientBoostingRegressor(**ENDLESS, callbacks=[lambda _: os.kill(pid, signal.SIGSTOP)])
+    try:
+        with pytest.raises(ConnectionError, match=f"{address} was lost"):
+            model.fit(partitioned(X, 200, 400), SIGNAL)
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    assert_nothing_is_left(client)
+
+
+def test_a_killed_worker_ends_the_fit_and_a_checkpoint_resumes_it(client, tmp_path):
+    address, pid = max(client.run(os.getpid).items())
+    path, lazy = tmp_path / "so far.gpb", partitioned(X, 200, 400)
+    model = GradientBoostingRegressor(n_estimators=9, max_depth=3, subsample=0.8)
+    reference = clone(model).fit(X, SIGNAL)
+
+    def kill(progress):
+        if progress.n_rounds == 5:
+            os.kill(pid, signal.SIGKILL)
+
+    with pytest.raises(ConnectionError, match=f"{address} was lost"):
+        model.set_params(callbacks=[Checkpoint(path, every=2), kill]).fit(lazy, SIGNAL)
+    assert not hasattr(model, "forest_")
+    assert_nothing_is_left(client)
+    resumed = gpuboost.load(path).set_params(warm_start=True, callbacks=None)
+    assert resumed.n_estimators_ == 4
+    assert_same(resumed.fit(lazy, SIGNAL), reference)
+
+
+# With no cluster.
+
+
+def test_parquet_is_streamed(tmp_path):
+    partitioned(X.assign(y=Y), 100, 100, 450).to_parquet(tmp_path)
+    lazy, model = dd.read_parquet(tmp_path), GradientBoostingClassifier(**SMALL)
+    reference = clone(model).fit(X, Y, X_val=X, y_val=Y)
+    table = lazy[list(X)]
+    assert_same(model.fit(table, lazy["y"], X_val=table, y_val=lazy["y"]), reference)
+    assert model.score(table, lazy["y"]) == reference.score(X, Y)
+    assert_same(model.fit(X, lazy["y"], X_val=X, y_val=Y), reference)
+
+
+def test_streaming_holds_few_partitions_at_once(backend):
+    table, y = mixed_table(400)
+    given, most = [], []
+
+    def load(block):
+        gc.collect(0)
+        most.append(sum(each() is not None for each in given))
+        given.append(weakref.ref(block := block.copy()))
+        return block
+
+    lazy = da.from_array(table, (40, -1)).map_blocks(load, meta=table[:0])
+    model = AdaBoostRegressor(**SMALL)
+    assert_same(clone(model).fit(lazy, y), model.fit(table, y))
+    assert len(most) == 30  # for the columns' kinds, the sample and the codes
+    assert max(most) <= 1
+
+
+@pytest.mark.parametrize("kind", ["frame", "array"])
+def test_predictions_are_lazy_and_keep_the_rows_in_order(kind):
+    table, signal = mixed_table(100)
+    y, offset = np.array(["a", "b", "c"])[np.digitize(signal, [-1, 1])], table[:, :3] > 0
+    lazy = da.from_array(table, ((30, 0, 70), 4))
+    if kind == "frame":
+        lazy = partitioned(pd.DataFrame(table, index=np.arange(100)[::-1]), 30, 30)
+    model = GradientBoostingClassifier(**SMALL).fit(table, y, offset=offset)
+    results = []
+    for method in (model.predict, model.predict_proba, model.decision_function):
+        for given in (offset, da.from_array(offset, 45)):
+            results.append((method(lazy, offset=given), method(table, offset=offset)))
+    leaves = model.apply(table)
+    results.append((model.apply(lazy), leaves if kind == "array" else leaves.reshape(100, -1)))
+    model.fit(table[:50], y[:50])
+    for result, expected in results:
+        assert_array_equal(result.compute(), expected)
+    if kind == "frame":
+        assert_array_equal(
+            lazy.assign(label=model.predict(lazy)).compute().label, model.predict(table)
+        )
+    with pytest.raises(TypeError, match="X is a Dask collection"):
+        model.shap_values(lazy)
