@@ -20,12 +20,13 @@ def interleaved(jobs: dict[str, Callable], repeats: int) -> tuple[dict, dict]:
     return seconds, results
 
 
+def status(field: str) -> float:
+    """One of this process's sizes, in MB. Needs Linux."""
+    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
+
+
 def memory_rise(job: Callable) -> float:
     """How far the resident set rises during `job`, in MB. Needs Linux with glibc."""
-
-    def status(field: str) -> float:
-        return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
-
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak

@@ -46,14 +46,15 @@ def partitioned(values, *cuts):
 @pytest.fixture(scope="module")
 def cluster():
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    with LocalCluster(3, threads_per_worker=1, memory_limit=0, **options) as started:
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # its status page's port
+    with LocalCluster(n_workers=3, threads_per_worker=1, memory_limit=0, **options) as started:
         yield started
 
 
 @pytest.fixture
 def client(cluster):
     with Client(cluster) as connected:
-        connected.wait_for_workers(3)
+        connected.wait_for_workers(3, timeout=60)
         yield connected
 
 
@@ -187,6 +188,15 @@ def test_parquet_is_streamed(tmp_path):
     assert_same(model.fit(table, lazy["y"], X_val=table, y_val=lazy["y"]), reference)
     assert model.score(table, lazy["y"]) == reference.score(X, Y)
     assert_same(model.fit(X, lazy["y"], X_val=X, y_val=Y), reference)
+
+
+def test_a_shuffle_is_not_streamed():
+    lazy = dd.from_pandas(X.assign(y=SIGNAL), npartitions=3).shuffle("plan")
+    with pytest.raises(ValueError, match="X comes from a shuffle"):
+        GradientBoostingRegressor().fit(lazy[["age"]], lazy["y"])
+    lazy = lazy.persist()
+    model, frame = GradientBoostingRegressor(**SMALL), lazy.compute()
+    assert_same(clone(model).fit(lazy[["age"]], lazy["y"]), model.fit(frame[["age"]], frame["y"]))
 
 
 def test_streaming_holds_few_partitions_at_once(backend):

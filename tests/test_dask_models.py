@@ -8,6 +8,7 @@ from collections import defaultdict
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from functools import partial
 from itertools import pairwise
+from math import fsum
 from queue import SimpleQueue
 from threading import Lock
 
@@ -213,11 +214,13 @@ def test_a_warm_start():
 
 @pytest.mark.parametrize("size", range(1, 8))
 def test_any_number_of_workers_agree(size):
-    def ask(team):
-        values = [[1e100, 1.0, -1e100], [2.0**-53], [2.0**-80]][team.rank % 3]
-        return team.sum(team.rank), team.max(-team.rank), team.gather(team.rank), team.fsum(values)
+    values = [[1e100 * (-1) ** rank, 0.1 * rank, 2.0**-55] for rank in range(size)]
 
-    total = [1, 1, 1 + 2**-52, 2, 2, 2 + 2**-51, 3][size - 1]
+    def ask(team):
+        rank = team.rank
+        return team.sum(rank), team.max(-rank), team.gather(rank), team.fsum(values[rank])
+
+    total = fsum(np.ravel(values))
     assert Threads(size).run(ask) == [(sum(range(size)), 0, list(range(size)), total)] * size
 
 

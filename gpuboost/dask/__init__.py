@@ -21,7 +21,7 @@ def fits_on_dask(fit: Method) -> Method:
         if not any(map(is_dask, (*arguments, *named.values(), *leaves(tuple(within))))):
             return fit(estimator, *arguments, **named)
         given = signature(fit).bind(estimator, *arguments, **named).arguments
-        return import_module("gpuboost.dask.fitting").fit(given.pop("self"), fit, given)
+        return import_module("gpuboost.dask.fitting").fit(estimator, wrapper, given)
 
     return cast(Method, wrapper)
 

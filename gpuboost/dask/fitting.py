@@ -6,12 +6,10 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-import dask
-
-from gpuboost.backend.collective import ALONE
-from gpuboost.dask.parts import by_rows, cut, joined, partitions_of
+from gpuboost.dask.parts import by_rows
+from gpuboost.dask.streaming import streamed
 from gpuboost.data.dataset import Arguments
-from gpuboost.data.pieces import Partitions, is_dask
+from gpuboost.data.pieces import is_dask
 from gpuboost.estimators.inputs import validation_arguments
 
 
@@ -25,10 +23,10 @@ def fit(estimator: Any, fit_here: Callable[..., Any], given: dict[str, Any]) -> 
     sets = [
         (Arguments._make(map(_whole_rows, arguments, names)), names) for arguments, names in sets
     ]
-    fit_sets = partial(_fit_sets, type(estimator).fit, eval_set is not None)
+    fit_sets = partial(_fit_sets, fit_here, eval_set is not None)
     if is_dask(training.X) and (client := _client()) is not None:
         return import_module("gpuboost.dask.cluster").fit(client, estimator, fit_sets, sets)
-    return fit_sets(estimator, [_streamed(arguments) for arguments, _ in sets])
+    return fit_sets(estimator, [streamed(*each) for each in sets])
 
 
 def _whole_rows(value: Any, argument: str) -> Any:
@@ -55,19 +53,3 @@ def _fit_sets(
     elif validation:
         named |= {f"{name}_val": value for name, value in validation[0]._asdict().items()}
     return fit_here(estimator, **{"y": None} | named)
-
-
-def _streamed(given: Arguments) -> Arguments:
-    """The vectors are computed now, and the table's partitions each time that they are needed."""
-    lazy = {name: value for name, value in given._asdict().items() if is_dask(value)}
-    partitions = dict(zip(lazy, partitions_of(list(lazy.values())), strict=True))
-    if table := partitions.pop("X", None):
-        loaders = {number: partial(_compute, each) for number, each in enumerate(table)}
-        given = given._replace(X=Partitions(loaders, ALONE))
-    # A copy, since a view would keep the whole of a frame's partition.
-    by_partition = [[cut(_compute(each)).copy() for each in own] for own in partitions.values()]
-    return given._replace(**dict(zip(partitions, map(joined, by_partition), strict=True)))
-
-
-def _compute(partition: Any) -> Any:
-    return dask.compute(partition)[0]

@@ -5,7 +5,7 @@ import pickle
 from concurrent.futures import Future
 from contextlib import suppress
 from threading import Condition
-from typing import Any
+from typing import Any, Self
 
 HANDLER = "gpuboost_deliver"
 CLIENT = -1
@@ -29,9 +29,23 @@ class Mailbox:
         self._messages: dict[tuple[int, int], bytes] = {}
         self._changed = Condition()
         self._failure: Exception | None = None
-        self.task: Any = None
+        self._task: Any = None
         """Dask's state of the long task, while that runs."""
         self.for_client: asyncio.Queue[bytes] = asyncio.Queue()
+
+    @property
+    def is_in_use(self) -> bool:
+        return self._task is not None
+
+    def __enter__(self) -> Self:
+        self._task = self._worker.state.tasks[self._worker.get_current_task()]
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        if self._task.state == "cancelled":  # the client has died, or given this worker up for lost
+            _OPEN.pop((self._fit, self._worker.address), None)
+            self._worker.loop.add_callback(remove_handler, self._worker)
+        self._task = None
 
     def send(self, receiver: int, exchange: int, value: Any) -> None:
         data, loop = pickle.dumps(value, protocol=5), self._worker.loop.asyncio_loop
@@ -53,7 +67,7 @@ class Mailbox:
         """Dask can't interrupt a task, so a task must look to see that it is still wanted."""
         if self._failure is not None:
             raise self._failure
-        if self.task.state == "cancelled":
+        if self._task.state == "cancelled":
             raise Abandoned
 
     def put(self, sender: int, exchange: int, data: bytes) -> None:
@@ -90,7 +104,7 @@ def mailbox_of(worker: Any, fit: str) -> Mailbox:
 
 def open_mailbox(fit: str, addresses: list[str], dask_worker: Any) -> None:
     dask_worker.handlers[HANDLER] = deliver
-    _OPEN[fit, dask_worker.address] = Mailbox(dask_worker, fit, addresses)
+    _OPEN.setdefault((fit, dask_worker.address), Mailbox(dask_worker, fit, addresses))
 
 
 def deliver(fit: str, to: str, sender: int, exchange: int, data: bytes) -> None:
@@ -109,7 +123,7 @@ async def close_mailbox(fit: str, dask_worker: Any) -> None:
     """Ends the long task, and waits until it has let go of its rows."""
     if (mailbox := _OPEN.pop((fit, dask_worker.address), None)) is not None:
         mailbox.fail(Abandoned())
-        while mailbox.task is not None:
+        while mailbox.is_in_use:
             await asyncio.sleep(0.01)
 
 

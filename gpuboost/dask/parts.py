@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import dask
 import numpy as np
 
 from gpuboost.backend.arrays import to_host
@@ -22,14 +21,6 @@ def by_rows(collection: Any, argument: str) -> Any:
     if not hasattr(collection, "chunks") or collection.ndim not in (1, 2):
         raise TypeError(f"{argument} must be a Dask frame, series, or array of 1 or 2 dimensions")
     return collection.rechunk({1: -1}) if collection.numblocks[1:] > (1,) else collection
-
-
-def partitions_of(collections: Sequence[Any]) -> list[list[Any]]:
-    """Each one's `Delayed` partitions. What they have in common stays one computation."""
-    return [
-        np.ravel(np.array(each.to_delayed(optimize_graph=False), object)).tolist()
-        for each in dask.optimize(*collections)
-    ]
 
 
 def count_rows(partition: Any) -> int:

@@ -2,12 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import dask
 import numpy as np
 from distributed import Client, futures_of
 
 from gpuboost.backend.arrays import to_host
-from gpuboost.dask.parts import count_rows, cut, overlaps
+from gpuboost.dask.parts import count_rows, cut, is_frame, overlaps
 from gpuboost.data.containers import open_container
 from gpuboost.data.dataset import Arguments
 from gpuboost.data.pieces import is_dask, spans
@@ -32,12 +31,13 @@ def hold(client: Client, given: Arguments, names: Arguments) -> dict[str, Held]:
     """Computes a set on the cluster. An argument that is in memory counts as one partition."""
     lazy = {name: value for name, value in given._asdict().items() if is_dask(value)}
     held = {}
-    # Together, so that a shuffle or a random draw which they share is made once.
-    for name, collection in zip(lazy, dask.persist(*lazy.values(), scheduler=client), strict=True):
-        by_key = {future.key: future for future in futures_of(collection)}
-        keys = dask.core.flatten(collection.__dask_keys__())
-        futures = [by_key[key] for key in keys]
-        held[name] = Held(futures, client.gather(client.map(count_rows, futures)))
+    for kind in (True, False):
+        # Together, so that a shuffle which they share is made once. Frames and arrays don't mix.
+        alike = {name: value for name, value in lazy.items() if is_frame(value) == kind}
+        persisted = client.persist(list(alike.values())) if alike else []
+        for name, collection in zip(alike, persisted, strict=True):
+            futures = sorted(futures_of(collection), key=lambda future: future.key[1:])
+            held[name] = Held(futures, client.gather(client.map(count_rows, futures)))
     if "X" not in held:
         n_rows = open_container(given.X, names.X).shape[0]
         table = np.array(given.X, object) if isinstance(given.X, list | tuple) else given.X

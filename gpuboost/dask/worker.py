@@ -38,21 +38,16 @@ def train(job: bytes, sets: list[dict[str, Any]], where: str) -> dict[str, Any] 
 
     In each set, `X` is a dict of partitions, and each vector is a list of its parts.
     """
-    worker, mailbox = get_worker(), None
+    secede()  # or two fits, each holding one worker's only thread, would wait for each other
+    worker, unpacked = get_worker(), cloudpickle.loads(job)
     try:
-        unpacked = cloudpickle.loads(job)
-        mailbox = mailbox_of(worker, unpacked.fit)
-        mailbox.task = worker.state.tasks[worker.get_current_task()]
-        secede()  # or two fits, each holding one worker's only thread, would wait for each other
-        return _train(unpacked, sets, mailbox, worker.state.nthreads)
+        with mailbox_of(worker, unpacked.fit) as mailbox:
+            return _train(unpacked, sets, mailbox, worker.state.nthreads)
     except Abandoned:
         return None
     except (TypeError, ValueError) as error:
         error.add_note(where)
         raise
-    finally:
-        if mailbox is not None:
-            mailbox.task = None
 
 
 def _train(
