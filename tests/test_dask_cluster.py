@@ -19,6 +19,7 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 import gpuboost
+from cli_tools import QUICK, customers, fitted_in_python, refuse, succeed
 from gpuboost import (
     AdaBoostRegressor,
     Checkpoint,
@@ -144,6 +145,21 @@ def test_ctrl_c(client):
         model.fit(partitioned(X, 200, 400), SIGNAL)
     assert_nothing_is_left(client)
     assert not hasattr(model, "forest_")
+
+
+@pytest.mark.parametrize("on_the_cluster", [False, True])
+def test_the_command_trains_on_a_folder(cluster, tmp_path, capsys, on_the_cluster):
+    table, folder, out = customers(), tmp_path / "events [1]", str(tmp_path / "m.gpb")
+    table.loc[[5, 50], "churned"] = None
+    folder.mkdir()
+    for number, start in enumerate(range(0, len(table), 7)):  # so file 10 must follow file 9
+        table.set_axis(table.index**2)[start : start + 7].to_parquet(folder / f"{number}.parquet")
+    train = ["train", str(folder), "--target", "churned", "--out", out, *QUICK]
+    train += ["--scheduler", cluster.scheduler_address] * on_the_cluster
+    assert "having no target: 2" in succeed(capsys, *train)
+    assert gpuboost.load(out).forest_ == fitted_in_python(table.dropna(subset="churned")).forest_
+    assert "Scores on 7 held-out" in succeed(capsys, *train, "--valid", str(folder / "1.parquet"))
+    assert "--text is not for a folder" in refuse(capsys, *train, "--text", "visits")
 
 
 def test_a_silent_worker_counts_as_lost(client, monkeypatch):

@@ -17,6 +17,7 @@ COMMANDS = {
     "backends": "list the back ends that work here, and say why the others don't",
 }
 TABLE = "a CSV, TSV, Parquet or Excel file, or - for standard input"
+FOLDER = ", or a folder of Parquet files, which need not fit in memory"
 NAMES: dict[str, Any] = {"action": "append", "default": [], "metavar": "COLUMNS"}
 
 
@@ -35,7 +36,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     for command in (predict, evaluate, explain, inspect, export):
         command.add_argument("model", help="a saved model")
     for command in (train, predict, evaluate, explain):
-        command.add_argument("table", help=TABLE)
+        command.add_argument("table", help=TABLE + FOLDER * (command is train))
         _add_reading(command.add_argument_group("how the table is spelled, where it is not plain"))
     _add_training(train)
     evaluate.add_argument("--target", metavar="COLUMN", help="by default, as it was for train")
@@ -79,6 +80,7 @@ def _add_training(train: argparse.ArgumentParser) -> None:
         help="the share of the rows to score a trial model on (0.2); 0 skips the trial",
     )
     add("--valid-skip-rows", **ROWS, help="as --skip-rows, for that table")
+    add("--scheduler", metavar="ADDRESS", help="of a Dask cluster, to train on a folder there")
     add("--plot", metavar="FILE", help="draw the learning curve and the importances")
     group = train.add_argument_group(
         "the estimators' parameters", "Write a list as a,b and a dict as a=1,b=-1."

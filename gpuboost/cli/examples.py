@@ -2,6 +2,7 @@
 
 import re
 from argparse import Namespace
+from collections.abc import Callable
 from math import inf
 from typing import Any, NamedTuple
 
@@ -58,24 +59,41 @@ def read_examples(
     columns = reader.read(rows)
     y, *weight = columns[len(features) :]
     X = pa.table(columns[: len(features)], [each.name for each in features])
+
+    def kept(is_known: np.ndarray) -> Any:
+        return X if is_known.all() else X.filter(is_known)
+
+    examples, n_unknown = examples_of(kept, y, weight, rows.numbers, sheet.label, target.name)
+    if not sheet.is_typed:
+        refuse_summed_target(examples.y, examples.numbers, sheet.label)
+    return examples, n_unknown, reader.notes
+
+
+def examples_of(
+    features: Callable[[np.ndarray], Any],
+    y: Any,
+    weight: list[Any],
+    numbers: np.ndarray,
+    label: str,
+    target: str,
+) -> tuple[Examples, int]:
+    """From Arrow columns. `features` gives those of the rows that have a target."""
     y = y.cast(y.type.value_type) if pa.types.is_dictionary(y.type) else y
     if pa.types.is_temporal(y.type) or pa.types.is_nested(y.type):
-        raise ValueError(f"the target {target.name!r} must hold numbers or labels, not {y.type}")
+        raise ValueError(f"the target {target!r} must hold numbers or labels, not {y.type}")
     y = y.cast(pa.float64()) if pa.types.is_decimal(y.type) else y
     is_known = ~np.asarray(pc.is_null(y, nan_is_null=True))
     if not is_known.any():
-        raise ValueError(f"the target {target.name!r} has no values in {sheet.label}")
+        raise ValueError(f"the target {target!r} has no values in {label}")
     examples = Examples(
-        X if is_known.all() else X.filter(is_known),
+        features(is_known),
         np.asarray(y.filter(is_known)),
         np.asarray(weight[0].cast(pa.float64(), safe=False))[is_known] if weight else None,
-        rows.numbers[is_known],
-        sheet.label,
+        numbers[is_known],
+        label,
     )
     if (given := examples.weight) is not None:
         examples.refuse(~((given >= 0) & (given < inf)), given, "weight", "is not from 0 up")
     if examples.y.dtype.kind == "f":
         examples.refuse(np.isinf(examples.y), examples.y, "target", "is not finite")
-    if not sheet.is_typed:
-        refuse_summed_target(examples.y, examples.numbers, sheet.label)
-    return examples, int((~is_known).sum()), reader.notes
+    return examples, int((~is_known).sum())

@@ -97,7 +97,9 @@ def _open_parquet(path: Path, label: str) -> Sheet:
             yield Rows(pa.table(batch), np.arange(first, first + len(batch)))
             first += len(batch)
 
-    names = file.schema_arrow.names
-    # pandas stores a frame's index under such a name.
-    names = ["" if name.startswith("__index_level_") else name for name in names]
-    return Sheet(label, names, pieces(), is_typed=True)
+    return Sheet(label, without_index(file.schema_arrow.names), pieces(), is_typed=True)
+
+
+def without_index(names: list[str]) -> list[str]:
+    """pandas and Dask store a frame's index under such names."""
+    return ["" if n.startswith(("__index_level_", "__null_dask_index")) else n for n in names]

@@ -24,6 +24,7 @@ from gpuboost.cli.targets import (
     refuse_doubtful_labels,
     score,
 )
+from gpuboost.data.pieces import is_dask
 from gpuboost.data.schema import listed
 from gpuboost.extras import require
 
@@ -31,7 +32,9 @@ FEWEST_HELD = 5
 
 
 def train(examples: Examples, facts: dict[str, Any], options: Namespace) -> None:
-    target, settings = facts["target"], given_settings(options, examples.X.column_names)
+    target, is_folder = facts["target"], is_dask(examples.X)
+    names = list(examples.X.columns) if is_folder else examples.X.column_names
+    settings = given_settings(options, names)
     figure = options.plot and _figure(options.plot)
     options.had_decimal_comma = DECIMAL_COMMA in facts["notes"].values()
     task, reason = options.task, "as --task says"
@@ -50,7 +53,7 @@ def train(examples: Examples, facts: dict[str, Any], options: Namespace) -> None
     trial, known, held, stops_early = model, examples, None, False
     if options.valid is None:
         _fit(model, examples)
-        is_held = _held_out(examples, task, options.holdout)
+        is_held = _held_out(examples, task, 0 if is_folder else options.holdout)
         if is_held.sum() >= FEWEST_HELD:
             known, held = examples.take(~is_held), examples.take(is_held)
             trial = _fit(clone(model), known)
@@ -75,7 +78,8 @@ def train(examples: Examples, facts: dict[str, Any], options: Namespace) -> None
     results = {"task": task, **facts, **reports.describe(model), "saved": options.out}
     notes = results.pop("notes")
     results["target_note"] = notes.get(target)
-    _add_column_facts(results["columns"], examples, notes)
+    if not is_folder:
+        _add_column_facts(results["columns"], examples, notes)
     results["held_out"] = held and {
         "source": options.valid or "trial",
         "rows": len(held.y),
@@ -84,7 +88,7 @@ def train(examples: Examples, facts: dict[str, Any], options: Namespace) -> None
     }
     if figure:
         _draw(figure, options.plot, model, trial, held)
-    reports.show(results, _lines(results, reason, options), options.json)
+    reports.show(results, _lines(results, reason, is_folder, options), options.json)
 
 
 def _fit(model: Any, examples: Examples, watched: Examples | None = None) -> Any:
@@ -94,10 +98,9 @@ def _fit(model: Any, examples: Examples, watched: Examples | None = None) -> Any
     try:
         return model.fit(examples.X, examples.y, examples.weight, **more)
     except ValueError as error:
-        message = in_options(str(error))
-        raise ValueError(
-            message if "_val" in message else examples.in_rows_of_file(message)
-        ) from None
+        message = in_options(". ".join([str(error), *getattr(error, "__notes__", ())]))
+        is_of_file = "_val" not in message and not is_dask(examples.X)
+        raise ValueError(examples.in_rows_of_file(message) if is_of_file else message) from None
 
 
 def _read_valid(model: Any, target: str, options: Namespace) -> Examples:
@@ -129,7 +132,7 @@ def _add_column_facts(columns: list[dict], examples: Examples, notes: dict[str, 
             column["note"] = notes[column["name"]]
 
 
-def _lines(results: dict[str, Any], reason: str, options: Namespace) -> list[str]:
+def _lines(results: dict[str, Any], reason: str, is_folder: bool, options: Namespace) -> list[str]:
     lines = [
         f"Task: {results['task']}, {reason}",
         f"Model: {results['estimator']} on {results['rows']:,} rows; "
@@ -151,6 +154,8 @@ def _lines(results: dict[str, Any], reason: str, options: Namespace) -> list[str
             whose += ", which also chose the rounds and so flatter it" * held["chose_rounds"]
         lines.append(f"Scores on {held['rows']:,} held-out rows, {whose}")
         lines += reports.scores_table(held["scores"])
+    elif is_folder:
+        lines.append("No held-out score: with a folder, that needs --valid")
     else:
         lines.append(
             f"No held-out score: {'too few rows' if options.holdout else '--holdout is 0'}"

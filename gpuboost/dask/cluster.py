@@ -44,8 +44,13 @@ def fit(
         if shows_bar:
             callbacks.append(lambda progress: bar.update(progress.n_rounds - bar.n) and None)
         running.start(_for_workers(estimator), fit_sets, sets, bool(callbacks))
+
+        def model() -> Any:
+            return _with(copy(estimator), running.ask(SEND_MODEL))
+
         while callbacks and (report := running.next_message()) is not None:
-            progress = Progress(*report, lambda: _with(copy(estimator), running.ask(SEND_MODEL)))
+            n_rounds, score, history = report
+            progress = Progress(n_rounds, score, history, model)
             running.answer(asks_to_stop([callback(progress) for callback in callbacks]))
         return _with(estimator, running.result())
 
@@ -202,7 +207,7 @@ class Fit:
 
     def _call(self, addresses: list[str], function: Any, *arguments: Any) -> dict[str, Any]:
         """By worker, its answer or its error. There are none if any worker is slow."""
-        limits = {"on_error": "return", "callback_timeout": CALL_SECONDS}
+        limits: dict[str, Any] = {"on_error": "return", "callback_timeout": CALL_SECONDS}
         with suppress(TimeoutError):
             if addresses:
                 return self._client.run(function, *arguments, workers=addresses, **limits)

@@ -69,7 +69,7 @@ def _train(
 
 
 def _arguments(own: dict[str, Any], team: Team) -> Arguments:
-    loaders = {n: partial(own["X"].get, n) for n in own["X"]}
+    loaders: dict[int, Callable[[], Any]] = {n: partial(own["X"].get, n) for n in own["X"]}
     vectors = (joined(own[name]) if name in own else None for name in Arguments()[1:])
     return Arguments(Partitions(loaders, team), *vectors)
 
