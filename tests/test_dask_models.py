@@ -12,6 +12,7 @@ from math import fsum
 from queue import SimpleQueue
 from threading import Lock
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -140,6 +141,17 @@ def feature_case(feature):
 def test_each_feature_on_rows_sorted_by_the_target(feature):
     model, arguments = feature_case(feature)
     check(model, (ONE, TWO, WITH_AN_IDLE_ONE), **arguments)
+
+
+@pytest.mark.parametrize("feature", ["gradient multiclass", "huber", "controls", "ranker"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_streamed_rows(backend, feature, weighted):
+    model, arguments = feature_case(feature)
+    arguments["sample_weight"] = arguments["sample_weight"] if weighted else None
+    lazy = {
+        name: da.from_array(v, (70, 4)[: v.ndim]) for name, v in arguments.items() if v is not None
+    }
+    assert_same(clone(model).fit(**lazy), model.set_params(backend="numpy").fit(**arguments))
 
 
 @pytest.mark.parametrize("feature", ["huber", "curves", "controls", "ranker", "adaboost"])

@@ -9,6 +9,7 @@ from gpuboost.backend.protocol import Backend
 from gpuboost.boosting.params import Params
 from gpuboost.boosting.scores import ScoredRows
 from gpuboost.data.features import Features
+from gpuboost.data.pieces import Pieces
 from gpuboost.losses.base import Loss, newton_step
 from gpuboost.tree.constraints import Limits, membership_words
 from gpuboost.tree.derivatives import Derivatives
@@ -47,7 +48,9 @@ class TreeFitter:
             unit = loss.typical_hessian(backend, training.data)
             self._split_penalties = self._penalties._replace(reg_lambda=params.reg_lambda / unit)
         self._max_step = loss.max_step if self._is_newton else max(loss.max_step, MAX_EXACT_STEP)
-        self._derivatives = Derivatives(backend, least_squares, counts_rows=least_rows > 1)
+        table = training.data.table
+        is_streamed = isinstance(table, Pieces) and table.collective.is_alone
+        self._derivatives = Derivatives(backend, least_squares, least_rows > 1, is_streamed)
         self._leaves = leaves_by(newton_step if self._is_newton else loss.best_step)
 
     def fit(

@@ -1,8 +1,10 @@
 """With no cluster, a table's partitions are computed one at a time, whenever they are needed."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import get_pyarrow
 
 from gpuboost.backend.collective import ALONE
 from gpuboost.dask.parts import cut, is_frame, joined
@@ -13,7 +15,7 @@ from gpuboost.data.pieces import Partitions, is_dask
 def streamed(given: Arguments, names: Arguments) -> Arguments:
     """The vectors are computed now."""
     if is_dask(given.X):
-        loaders = (each.compute for each in _partitions(given.X, names.X))
+        loaders = (partial(_compute, each) for each in _partitions(given.X, names.X))
         given = given._replace(X=Partitions(dict(enumerate(loaders)), ALONE))
     return Arguments._make(map(_computed, given, names))
 
@@ -22,7 +24,15 @@ def _computed(vector: Any, argument: str) -> Any:
     if not is_dask(vector):
         return vector
     # A copy, since a view would keep the whole of a frame's partition.
-    return joined([cut(each.compute()).copy() for each in _partitions(vector, argument)])
+    return joined([cut(_compute(each)).copy() for each in _partitions(vector, argument)])
+
+
+def _compute(partition: Any) -> Any:
+    """On this thread, and with Arrow's spare memory given back, so that what is freed is reused."""
+    computed = partition.compute(scheduler="synchronous")
+    if pa := get_pyarrow():
+        pa.default_memory_pool().release_unused()
+    return computed
 
 
 def _partitions(collection: Any, argument: str) -> list[Any]:

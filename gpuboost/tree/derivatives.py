@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gpuboost.backend.fixed_point import WIDE_BITS, narrow_scale, row_bits, scale_for, to_wide
-from gpuboost.backend.operands import Array, Formula, Max, Namespace, Sum
+from gpuboost.backend.operands import Array, Formula, Max, Namespace, Sum, count_rows
 from gpuboost.backend.protocol import Backend
 
 
@@ -29,10 +29,13 @@ class Derivatives:
 
     With `least_squares`, split search sees each row's weight in place of its hessian, and so fits
     a least-squares tree to the gradients. With `counts_rows`, it gets a third channel of ones.
+    Where memory is short it `recomputes` them for each use, which saves 16 bytes a row.
     """
 
-    def __init__(self, backend: Backend, least_squares: bool, counts_rows: bool) -> None:
-        self._backend, self._least_squares = backend, least_squares
+    def __init__(
+        self, backend: Backend, least_squares: bool, counts_rows: bool, recomputes: bool = False
+    ) -> None:
+        self._backend, self._least_squares, self._recomputes = backend, least_squares, recomputes
         self._narrow = _narrow_with_count if counts_rows else _narrow
         self._computed: Any = None
         self._bits: int | None = None
@@ -41,17 +44,22 @@ class Derivatives:
 
     def update(self, formula: Formula, operands: Any, weight: Array | None) -> None:
         backend, weighted = self._backend, _weighted(formula, self._least_squares)
-        self._computed = backend.apply(weighted, operands, weight, out=self._computed)
-        self._rows, largest = self._computed
-        bits = self._bits = self._bits or row_bits(backend, self._rows[0].shape[0])
-        magnitudes = backend.apply(_total_magnitudes, self._rows, largest, bits)
+        steps: Any = _total_magnitudes, self._narrow, _wide
+        if self._recomputes:
+            self._rows, steps = (operands, weight), [_after(weighted, step) for step in steps]
+            largest = backend.apply(_after(weighted, _largest), self._rows)
+        else:
+            self._computed = backend.apply(weighted, operands, weight, out=self._computed)
+            self._rows, largest = self._computed
+        total_magnitudes, narrow, self._wide = steps
+        bits = self._bits = self._bits or row_bits(backend, count_rows(self._rows) or 0)
+        magnitudes = backend.apply(total_magnitudes, self._rows, largest, bits)
         self.scales: Scales = backend.apply(_scales, magnitudes, largest, bits)
-        pair = (self._rows[0], self._rows[-1])
-        self.channels = backend.stack(self._narrow, pair, self.scales.narrow, out=self.channels)
+        self.channels = backend.stack(narrow, self._rows, self.scales.narrow, out=self.channels)
 
     def wide_sums(self, leaf: Array, n_nodes: int) -> Pair:
         """By node, in units of `scales.wide`."""
-        return Pair(*self._backend.sum_by(leaf, n_nodes, _wide, self._rows[:2], self.scales.wide))
+        return Pair(*self._backend.sum_by(leaf, n_nodes, self._wide, self._rows, self.scales.wide))
 
 
 @lru_cache
@@ -60,9 +68,24 @@ def _weighted(formula: Formula, with_weight: bool) -> Formula:
         values = (*formula(xp, *operands), *[1.0] * with_weight)
         if weight is not None:
             values = tuple(value * weight for value in values)
-        return values, tuple(map(Max, values))
+        return values, _largest(xp, values)
 
     return weighted
+
+
+@lru_cache
+def _after(weighted: Formula, step: Formula) -> Formula:
+    """`step`, taking the operands of `weighted` in place of its values."""
+
+    def both(xp: Namespace, row: Any, *rest: Any) -> Any:
+        values, _ = weighted(xp, *row)
+        return step(xp, [xp.asarray(value, dtype=xp.float64) for value in values], *rest)
+
+    return both
+
+
+def _largest(xp: Namespace, row: Any) -> tuple[Max, ...]:
+    return tuple(map(Max, row))
 
 
 def _total_magnitudes(xp: Namespace, row: Any, largest: Any, bits: Array) -> tuple[Sum, ...]:
@@ -88,7 +111,7 @@ def whole_weight(xp: Namespace, weight: Array, scale: Array, dtype: Any) -> Arra
 
 def _narrow(xp: Namespace, row: Any, scale: Pair) -> tuple[Array, ...]:
     gradient = xp.astype(xp.round(row[0] * scale.gradient), xp.int32)
-    return gradient, whole_weight(xp, row[1], scale.hessian, xp.int32)
+    return gradient, whole_weight(xp, row[-1], scale.hessian, xp.int32)
 
 
 def _narrow_with_count(xp: Namespace, row: Any, scale: Pair) -> tuple[Array, ...]:
