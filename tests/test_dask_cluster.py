@@ -6,7 +6,10 @@ import signal
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from itertools import pairwise
+from threading import Thread
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -15,6 +18,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
+from gpu_tools import machines
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
@@ -95,6 +99,23 @@ def test_arrays_with_several_validation_sets(client):
     assert_same(fit(clone(model), lazy, lazy_y), fit(model, table, y))
 
 
+def use_an_emulated_gpu(dask_worker):
+    dask_worker.undo = ExitStack()
+    dask_worker.undo.enter_context(machines.emulated())
+    dask_worker.undo.enter_context(mock.patch.dict(os.environ, GPUBOOST_BACKEND="cupy"))
+
+
+def test_a_gpu_worker_beside_cpu_workers(client, emulated_cupy):
+    model, first = GradientBoostingRegressor(**SMALL), [min(client.nthreads())]
+    client.run(use_an_emulated_gpu, workers=first)
+    try:
+        fitted = clone(model).fit(partitioned(X, 200, 400), SIGNAL)
+    finally:
+        client.run(lambda dask_worker: dask_worker.undo.close(), workers=first)
+    assert fitted.backend_ == "cupy"
+    assert_same(fitted, model.fit(X, SIGNAL))
+
+
 def test_a_shuffled_frame_keeps_its_rows_together(client):
     frame = X.assign(y=np.digitize(SIGNAL, [0, 2]), query=np.arange(600) % 40)
     lazy = dd.from_pandas(frame, npartitions=5).shuffle("query")
@@ -138,9 +159,20 @@ def test_bad_rows_on_one_worker(client):
         AdaBoostRegressor().fit(partitioned(X, 200), SIGNAL)
 
 
+def once_training(client, act):
+    """Calls `act` from another thread, once every worker is in its long task."""
+
+    def watch():
+        while not all(client.run(lambda dask_worker: len(dask_worker.state.long_running)).values()):
+            time.sleep(0.05)
+        act()
+
+    Thread(target=watch, daemon=True).start()
+
+
 def test_ctrl_c(client):
     model = GradientBoostingRegressor(**ENDLESS)
-    model.set_params(callbacks=[lambda _: signal.raise_signal(signal.SIGINT)])
+    once_training(client, lambda: os.kill(os.getpid(), signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         model.fit(partitioned(X, 200, 400), SIGNAL)
     assert_nothing_is_left(client)
@@ -171,6 +203,14 @@ def test_a_silent_worker_counts_as_lost(client, monkeypatch):
             model.fit(partitioned(X, 200, 400), SIGNAL)
     finally:
         os.kill(pid, signal.SIGCONT)
+    assert_nothing_is_left(client)
+
+
+def test_the_first_worker_killed(client):
+    address, pid = min(client.run(os.getpid).items())
+    once_training(client, lambda: os.kill(pid, signal.SIGKILL))
+    with pytest.raises(ConnectionError, match=f"{address} was lost"):
+        GradientBoostingRegressor(**ENDLESS).fit(partitioned(X, 200, 400), SIGNAL)
     assert_nothing_is_left(client)
 
 

@@ -22,10 +22,12 @@ from sklearn.base import clone
 from gpuboost import (
     AdaBoostClassifier,
     AdaBoostRegressor,
+    Checkpoint,
     GradientBoostingClassifier,
     GradientBoostingRanker,
     GradientBoostingRegressor,
     Metric,
+    load,
 )
 from gpuboost.backend.portable import PortableBackend
 from gpuboost.dask.quantiles import pooled_quantiles
@@ -284,3 +286,16 @@ def test_refusals(model, more, message):
     X, signal = mixed_table(100)
     with pytest.raises(ValueError, match=message):
         fit_on_threads(model, TWO, **{"X": X, "y": signal > 0} | more)
+
+
+@pytest.mark.parametrize("n_done", [2, 6])
+def test_a_checkpoint_resumes_early_stopping_to_the_same_model(tmp_path, n_done):
+    (X, y), path = shop(400), tmp_path / "so far.gpb"
+    arguments = {"X": X[:300], "y": y[:300], "X_val": X[300:], "y_val": y[300:]}
+    model = GradientBoostingRegressor(learning_rate=0.9, early_stopping_rounds=6)
+    reference = clone(model).fit(**arguments)
+    callbacks = [Checkpoint(path, every=2), lambda progress: progress.n_rounds == n_done]
+    model.set_params(callbacks=callbacks).fit(**arguments)
+    resumed = load(path).set_params(warm_start=True, callbacks=None).fit(**arguments)
+    assert resumed.forest_ == reference.forest_
+    assert resumed.evals_result_ == reference.evals_result_

@@ -111,8 +111,8 @@ class CupyBackend:
     ) -> Any:
         return histograms.histograms(self._space, bins, rows, channels, features, nodes, parents)
 
-    def read_sums(self, histograms: Any, cells: Cells) -> np.ndarray:
-        return read_sums(histograms, cells)
+    def read_sums(self, histograms: Any, cells: Cells, step: int) -> np.ndarray:
+        return read_sums(histograms, cells, step)
 
     def with_sums(self, histograms: Any, cells: Cells, sums: np.ndarray) -> Any:
         return with_sums(histograms, cells, sums)

@@ -9,12 +9,12 @@ from gpuboost.backend.protocol import Cells
 from gpuboost_cupy.histograms import Histograms
 
 
-def read_sums(given: Histograms, cells: Cells) -> np.ndarray:
+def read_sums(given: Histograms, cells: Cells, step: int) -> np.ndarray:
     shape, first = _shape(given), given.nodes.start - given.rows.level.start
     running = given.running[: prod(shape)].get().reshape(shape)
     starts, stops = given.rows.bounds[2 * first : 2 * (first + shape[0])].get().reshape(-1, 2).T
     running[starts == stops] = 0  # they were never set
-    sums = np.moveaxis(np.diff(running, axis=2, prepend=0), 1, 3)
+    sums = np.moveaxis(np.diff(running[::step], axis=2, prepend=0), 1, 3)
     return sums[:, cells.code, given.tiles.places.get()[cells.position]]
 
 

@@ -202,11 +202,11 @@ class NumpyBackend:
         )
         return Histograms(sums, above, bins, features, nodes, n_channels, keep)
 
-    def read_sums(self, histograms: Any, cells: Cells) -> np.ndarray:
-        return read_sums(histograms, cells)
+    def read_sums(self, histograms: Any, cells: Cells, step: int) -> np.ndarray:
+        return read_sums(histograms, cells, step)
 
     def with_sums(self, histograms: Any, cells: Cells, sums: np.ndarray) -> Histograms:
-        return with_sums(histograms, cells, sums)
+        return with_sums(histograms, sums, self._buffer)
 
     def scan(self, histograms: Any, score: Formula, allowed: Formula, *operands: Any) -> Cuts:
         sums, parents, bins, features, nodes, n_channels, keep = histograms

@@ -195,8 +195,9 @@ class PortableBackend:
         stacked = [xp.stack(channel, axis=1) for channel in zip(*by_feature, strict=True)]
         return _Histograms(stacked, self.asarray(features), nodes)
 
-    def read_sums(self, histograms: Any, cells: Cells) -> np.ndarray:
-        return np.stack(list(map(to_host, histograms.sums)), axis=-1)[:, cells.position, cells.code]
+    def read_sums(self, histograms: Any, cells: Cells, step: int) -> np.ndarray:
+        sums = np.stack(list(map(to_host, histograms.sums)), axis=-1)
+        return sums[::step, cells.position, cells.code]
 
     def with_sums(self, histograms: Any, cells: Cells, sums: np.ndarray) -> _Histograms:
         dense = np.zeros((sums.shape[2], *histograms.sums[0].shape), np.int64)

@@ -257,8 +257,8 @@ class Backend(TreeLoops, Protocol):
 
     # Pooling the histograms of dense bins between workers.
 
-    def read_sums(self, histograms: Histograms, cells: Cells) -> np.ndarray:
-        """As a new host int64 [nodes, cells, channels]. They now count as scanned."""
+    def read_sums(self, histograms: Histograms, cells: Cells, step: int) -> np.ndarray:
+        """Every `step`th node's, as a new host int64 [nodes, cells, channels]. Counts as a scan."""
 
     def with_sums(self, histograms: Histograms, cells: Cells, sums: np.ndarray) -> Histograms:
         """Others of the same nodes and features, which hold these sums and serve only `scan`."""

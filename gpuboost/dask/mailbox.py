@@ -7,6 +7,9 @@ from contextlib import suppress
 from threading import Condition
 from typing import Any, Self
 
+import numpy as np
+from distributed.protocol import to_serialize
+
 HANDLER = "gpuboost_deliver"
 CLIENT = -1
 """In place of a worker's rank."""
@@ -26,12 +29,12 @@ class Mailbox:
     def __init__(self, worker: Any, fit: str, addresses: list[str]) -> None:
         self._worker, self._fit, self._addresses = worker, fit, addresses
         self.rank = addresses.index(worker.address)
-        self._messages: dict[tuple[int, int], bytes] = {}
+        self._messages: dict[tuple[int, int], Any] = {}
         self._changed = Condition()
         self._failure: Exception | None = None
         self._task: Any = None
         """Dask's state of the long task, while that runs."""
-        self.for_client: asyncio.Queue[bytes] = asyncio.Queue()
+        self.for_client: asyncio.Queue[Any] = asyncio.Queue()
 
     @property
     def is_in_use(self) -> bool:
@@ -48,7 +51,9 @@ class Mailbox:
         self._task = None
 
     def send(self, receiver: int, exchange: int, value: Any) -> None:
-        data, loop = pickle.dumps(value, protocol=5), self._worker.loop.asyncio_loop
+        # Dask sends an array as it lies, but would turn other values' lists into tuples.
+        data = to_serialize(value) if isinstance(value, np.ndarray) else pickle.dumps(value)
+        loop = self._worker.loop.asyncio_loop
         if receiver == CLIENT:
             loop.call_soon_threadsafe(self.for_client.put_nowait, data)
             return
@@ -61,7 +66,7 @@ class Mailbox:
             while (data := self._messages.pop((sender, exchange), None)) is None:
                 self._changed.wait(CHECK_SECONDS)
                 self.check()
-        return pickle.loads(data)
+        return data if isinstance(data, np.ndarray) else pickle.loads(data)
 
     def check(self) -> None:
         """Dask can't interrupt a task, so a task must look to see that it is still wanted."""
@@ -70,7 +75,7 @@ class Mailbox:
         if self._task.state == "cancelled":
             raise Abandoned
 
-    def put(self, sender: int, exchange: int, data: bytes) -> None:
+    def put(self, sender: int, exchange: int, data: Any) -> None:
         with self._changed:
             self._messages[sender, exchange] = data
             self._changed.notify()
@@ -80,7 +85,7 @@ class Mailbox:
             self._failure = self._failure or failure
             self._changed.notify()
 
-    async def _send(self, address: str, exchange: int, data: bytes) -> None:
+    async def _send(self, address: str, exchange: int, data: Any) -> None:
         send = getattr(self._worker.rpc(address), HANDLER)
         label = {"fit": self._fit, "to": address, "sender": self.rank, "exchange": exchange}
         try:
@@ -107,7 +112,7 @@ def open_mailbox(fit: str, addresses: list[str], dask_worker: Any) -> None:
     _OPEN.setdefault((fit, dask_worker.address), Mailbox(dask_worker, fit, addresses))
 
 
-def deliver(fit: str, to: str, sender: int, exchange: int, data: bytes) -> None:
+def deliver(fit: str, to: str, sender: int, exchange: int, data: Any) -> None:
     if (mailbox := _OPEN.get((fit, to))) is not None:
         mailbox.put(sender, exchange, data)
 

@@ -41,6 +41,7 @@ class SharedBackend:
 
     def __init__(self, own: Backend, collective: "Team") -> None:
         self.own, self.collective = own, collective
+        self._buffers = [np.empty(0, np.int64)] * 2  # since fresh memory is slow to touch
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.own, name)
@@ -106,11 +107,16 @@ class SharedBackend:
         above = None if parents is None else parents.own
         own = self.own.histograms(bins.own, rows.own, channels, features, nodes, above, keep)
         cells = _cells(bins.n_codes[features]) if parents is None else parents.cells
-        sums = self.own.read_sums(own, cells)
+        pooled = self.collective.sum(self.own.read_sums(own, cells, 1 if parents is None else 2))
         if parents is None or rows.parent is None:
-            return _Histograms(own, cells, self.collective.sum(sums), nodes)
-        sums[::2] = self.collective.sum(np.ascontiguousarray(sums[::2]))
-        np.subtract(parents.sums[rows.parent - parents.nodes.start], sums[::2], out=sums[1::2])
+            return _Histograms(own, cells, pooled, nodes)
+        self._buffers.reverse()  # the parents keep the other one
+        if len(self._buffers[0]) < 2 * pooled.size:
+            self._buffers[0] = np.empty(2 * pooled.size, np.int64)
+        sums = self._buffers[0][: 2 * pooled.size].reshape(-1, *pooled.shape[1:])
+        sums[::2] = pooled
+        for pair, slot in enumerate(rows.parent - parents.nodes.start):
+            np.subtract(parents.sums[slot], pooled[pair], out=sums[2 * pair + 1])
         return _Histograms(own, cells, sums, nodes)
 
     def scan(self, histograms: _Histograms, *formulas_and_operands: Any) -> Cuts:

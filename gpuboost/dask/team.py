@@ -17,7 +17,7 @@ class Post(Protocol):
     """In each exchange, a worker sends any other one message at most."""
 
     def send(self, receiver: int, exchange: int, value: Any) -> None:
-        """Without waiting."""
+        """Without waiting, or copying: neither side may change the value afterwards."""
 
     def receive(self, sender: int, exchange: int) -> Any: ...
 
