@@ -16,7 +16,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from gpuboost import (
@@ -251,6 +251,33 @@ def test_pooled_quantiles_are_those_of_all_rows(n_groups, fraction):
         return pooled_quantiles(team, *own, n_groups, fraction).tobytes()
 
     assert Threads(2).run(find) == [np.stack(expected).tobytes()] * 2
+
+
+class Copies(Team):
+    """As if each of 2**doublings workers had the same rows."""
+
+    def __init__(self, doublings):
+        super().__init__(0, 1, None)
+        self.doublings = doublings
+
+    def reduce(self, value, combine):
+        for _ in range(self.doublings):
+            value = combine(value, value)
+        return value
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "huber"])
+def test_sums_do_not_overflow_up_to_the_limit_on_rows(loss):
+    """Gradients of one size and sign in each half of the rows give the largest sums."""
+    X = np.arange(1024.0)[:, None] // 8
+    y, weight = np.where(X[:, 0] < 64, -1.99, 1.99), np.full(1024, 1.99)
+    model = GradientBoostingRegressor(loss=loss, n_estimators=1, learning_rate=1, reg_lambda=0)
+    for doublings in (20, 24):
+        model.fit(Partitions({0: X.copy}, Copies(doublings)), y, weight)
+        assert_allclose(model.predict(X), y, rtol=1e-5)
+        assert_allclose(model.forest_.nodes.sum_hessians[0], 1.99 * 1024 * 2**doublings)
+    with pytest.raises(ValueError, match="34,359,738,368 rows; the limit is 17,179,869,184"):
+        model.fit(Partitions({0: X.copy}, Copies(25)), y)
 
 
 def test_what_a_round_sends_does_not_grow_with_the_rows():

@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from copy import copy
 from itertools import count
@@ -17,7 +18,7 @@ from tqdm.auto import tqdm
 from gpuboost.backend.selector import backend_in_use
 from gpuboost.boosting.monitor import Progress, asks_to_stop
 from gpuboost.dask import mailbox
-from gpuboost.dask.placement import hold, owners, share_out
+from gpuboost.dask.placement import hold, owners, require_workers, share_out
 from gpuboost.dask.worker import SEND_MODEL, Job, train
 from gpuboost.data.dataset import Arguments
 from gpuboost.estimators.parameters import RULES, check_parameters, draw_seed
@@ -105,10 +106,7 @@ class Fit:
         reports: bool,
     ) -> None:
         client = self._client
-        try:
-            client.wait_for_workers(1, timeout=SILENT_SECONDS)
-        except TimeoutError:
-            raise RuntimeError("the Dask cluster has no workers to fit on") from None
+        require_workers(client)
         held: list[Any] = []
         shares: list[Any] = []
         try:
@@ -151,7 +149,7 @@ class Fit:
 
     def result(self) -> dict[str, Any]:
         while not self._check():
-            with suppress(TimeoutError):
+            with suppress(TimeoutError, CancelledError):  # the check tells why
                 pending = [task for task in self._tasks if not task.done()]
                 wait(pending or self._tasks, mailbox.CHECK_SECONDS, "FIRST_COMPLETED")
         return self._tasks[0].result(SILENT_SECONDS)

@@ -1,9 +1,10 @@
 """Gives each worker a run of consecutive rows: whole partitions of X, and their part of y."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-from distributed import Client, futures_of
+from distributed import Client, futures_of, wait
 
 from gpuboost.backend.arrays import to_host
 from gpuboost.dask.parts import count_rows, cut, is_frame, overlaps
@@ -11,6 +12,9 @@ from gpuboost.data.containers import open_container
 from gpuboost.data.dataset import Arguments
 from gpuboost.data.pieces import is_dask, spans
 from gpuboost.data.vectors import read_vector
+
+WAIT_SECONDS = 30
+"""For a cluster's first worker."""
 
 
 class Held(NamedTuple):
@@ -27,6 +31,13 @@ class Share(NamedTuple):
     first_row: int
 
 
+def require_workers(client: Client) -> None:
+    try:
+        client.wait_for_workers(1, timeout=WAIT_SECONDS)
+    except TimeoutError:
+        raise RuntimeError("the Dask cluster has no workers to fit on") from None
+
+
 def hold(client: Client, given: Arguments, names: Arguments) -> dict[str, Held]:
     """Computes a set on the cluster. An argument that is in memory counts as one partition."""
     lazy = {name: value for name, value in given._asdict().items() if is_dask(value)}
@@ -37,7 +48,7 @@ def hold(client: Client, given: Arguments, names: Arguments) -> dict[str, Held]:
         persisted = client.persist(list(alike.values())) if alike else []
         for name, collection in zip(alike, persisted, strict=True):
             futures = sorted(futures_of(collection), key=lambda future: future.key[1:])
-            held[name] = Held(futures, client.gather(client.map(count_rows, futures)))
+            held[name] = Held(futures, _lengths(client, futures))
     if "X" not in held:
         n_rows = open_container(given.X, names.X).shape[0]
         table = np.array(given.X, object) if isinstance(given.X, list | tuple) else given.X
@@ -53,6 +64,16 @@ def hold(client: Client, given: Arguments, names: Arguments) -> dict[str, Held]:
             vector = to_host(read_vector(value, n_rows, argument, several=True))
             held[name] = Held(client.scatter([vector], hash=False), [n_rows])
     return held
+
+
+def _lengths(client: Client, partitions: list[Any]) -> list[int]:
+    """Dask makes a lost worker's partitions again, but with no workers left it waits for ever."""
+    counting = client.map(count_rows, partitions)
+    while not all(each.done() for each in counting):
+        require_workers(client)
+        with suppress(TimeoutError):
+            wait(counting, timeout=1)
+    return client.gather(counting)
 
 
 def owners(lengths: list[int], n_workers: int) -> list[int]:

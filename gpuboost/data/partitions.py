@@ -15,6 +15,9 @@ from gpuboost.data.pieces import Partitions, Pieces
 from gpuboost.data.schema import Kind, Schema
 from gpuboost.data.table import Reading, read_table
 
+MAX_ROWS_IN_ALL = 2**34
+"""A histogram's sums, of up to 2**16 a row, must stay under 2**51 to become floats exactly."""
+
 
 def read_partitions(X: Partitions, argument: str, reading: Reading) -> tuple[Pieces, Schema]:
     """As `read_table`, but it keeps no rows."""
@@ -33,6 +36,8 @@ def read_partitions(X: Partitions, argument: str, reading: Reading) -> tuple[Pie
         n_rows += length
     if n_rows > MAX_ROWS:
         raise ValueError(f"{argument} has {n_rows:,} rows on one worker; the limit is {MAX_ROWS:,}")
+    if (n_all := X.collective.sum(n_rows)) > MAX_ROWS_IN_ALL:
+        raise ValueError(f"{argument} has {n_all:,} rows; the limit is {MAX_ROWS_IN_ALL:,}")
 
     schema = None
     for each in filter(None, X.collective.gather(learnt)):
