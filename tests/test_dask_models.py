@@ -174,6 +174,12 @@ def test_the_defaults_with_categories(task):
     check(kind(), [THREE], **arguments)
 
 
+def test_the_defaults_with_copies_of_rows_and_a_wild_target():
+    X, y = mixed_table(100, 3)
+    y[0] = 1e6
+    check(GradientBoostingRegressor(), [WITH_AN_IDLE_ONE], X=np.r_[X, X], y=np.r_[y, y])
+
+
 def test_early_stopping_with_an_offset():
     (X, y), offset = shop(400), np.linspace(0, 1, 400)
     model = GradientBoostingRegressor(max_depth=3, learning_rate=0.9, early_stopping_rounds=3)
@@ -272,12 +278,12 @@ def test_sums_do_not_overflow_up_to_the_limit_on_rows(loss):
     X = np.arange(1024.0)[:, None] // 8
     y, weight = np.where(X[:, 0] < 64, -1.99, 1.99), np.full(1024, 1.99)
     model = GradientBoostingRegressor(loss=loss, n_estimators=1, learning_rate=1, reg_lambda=0)
-    for doublings in (20, 24):
+    for doublings in (20, 21):
         model.fit(Partitions({0: X.copy}, Copies(doublings)), y, weight)
         assert_allclose(model.predict(X), y, rtol=1e-5)
         assert_allclose(model.forest_.nodes.sum_hessians[0], 1.99 * 1024 * 2**doublings)
-    with pytest.raises(ValueError, match="34,359,738,368 rows; the limit is 17,179,869,184"):
-        model.fit(Partitions({0: X.copy}, Copies(25)), y)
+    with pytest.raises(ValueError, match="4,294,967,296 rows; the limit is 4,294,967,295"):
+        model.fit(Partitions({0: X.copy}, Copies(22)), y)
 
 
 def test_what_a_round_sends_does_not_grow_with_the_rows():

@@ -15,8 +15,8 @@ from gpuboost.data.pieces import Partitions, Pieces
 from gpuboost.data.schema import Kind, Schema
 from gpuboost.data.table import Reading, read_table
 
-MAX_ROWS_IN_ALL = 2**34
-"""A histogram's sums, of up to 2**16 a row, must stay under 2**51 to become floats exactly."""
+MAX_ROWS_IN_ALL = 2**32 - 1
+"""A level's size must fit 32 bits. Histograms, at up to 2**16 a row, would be exact to 2**35."""
 
 
 def read_partitions(X: Partitions, argument: str, reading: Reading) -> tuple[Pieces, Schema]:
