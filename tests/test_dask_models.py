@@ -304,7 +304,11 @@ def test_what_a_round_sends_does_not_grow_with_the_rows():
         (AdaBoostRegressor(), {}, "resample=True needs all the rows"),
         (AdaBoostClassifier(resample=True), {}, "resample=True needs all the rows"),
         (GradientBoostingRegressor(loss=not_traceable), {}, "loss that runs on whole arrays"),
-        (GradientBoostingRegressor(eval_metric=Metric(np.dot, True)), {}, "Metric of your own"),
+        (
+            GradientBoostingRegressor(eval_metric=Metric(np.dot, True)),
+            {"X_val": np.eye(6), "y_val": np.ones(6)},
+            "Metric of your own",
+        ),
         (GradientBoostingRanker(), {"qid": np.arange(100) // 15}, "query 1 of qid is cut across"),
         (GradientBoostingRegressor(), {"sample_weight": np.zeros(100)}, "is all zero"),
         (

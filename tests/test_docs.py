@@ -21,7 +21,9 @@ def run_examples(page):
     "page",
     [
         "README.md",
-        *map("docs/{}.md".format, ["estimators", "tables", "defaults", "losses", "adaboost"]),
+        *map(
+            "docs/{}.md".format, ["estimators", "tables", "defaults", "losses", "adaboost", "scale"]
+        ),
     ],
 )
 def test_examples_fit_a_model(page):

@@ -107,10 +107,9 @@ class Fit:
     ) -> None:
         client = self._client
         require_workers(client)
-        held: list[Any] = []
-        shares: list[Any] = []
+        made: list[Any] = []
         try:
-            held += (hold(client, *each) for each in sets)
+            held = [hold(client, made, *each) for each in sets]
             addresses, lengths = sorted(client.nthreads()), held[0]["X"].lengths
             # A worker that would get no training rows takes no part.
             wanted = owners(lengths, len(addresses))
@@ -118,7 +117,7 @@ class Fit:
             self._addresses = [addresses[rank] for rank in used]
             ranks = [[sum(each < rank for each in used) for rank in wanted]]
             ranks += [owners(each["X"].lengths, len(used)) for each in held[1:]]
-            shares += (share_out(client, *p, len(used)) for p in zip(held, ranks, strict=True))
+            shares = [share_out(client, made, *p, len(used)) for p in zip(held, ranks, strict=True)]
 
             waiting = set(self._addresses)
             while waiting := waiting - self._open(list(waiting)):
@@ -126,8 +125,8 @@ class Fit:
             job = Job(self._name, len(used), estimator, fit_sets, backend_in_use(), reports)
             self._submit(cloudpickle.dumps(job), shares, [names for _, names in sets])
         finally:
-            held.clear()
-            shares.clear()
+            for future in made:  # from now on, the rows last only as long as the tasks
+                future.release()
 
     def next_message(self) -> Any:
         """From the first worker, or None once it has finished."""
@@ -152,7 +151,9 @@ class Fit:
             with suppress(TimeoutError, CancelledError):  # the check tells why
                 pending = [task for task in self._tasks if not task.done()]
                 wait(pending or self._tasks, mailbox.CHECK_SECONDS, "FIRST_COMPLETED")
-        return self._tasks[0].result(SILENT_SECONDS)
+        if (fitted := self._tasks[0].result(SILENT_SECONDS)) is None:  # it was being shut down
+            raise _lost(self._addresses[0])
+        return fitted
 
     def _open(self, addresses: list[str]) -> set[str]:
         answers = self._call(addresses, mailbox.open_mailbox, self._name, self._addresses)

@@ -38,8 +38,11 @@ def require_workers(client: Client) -> None:
         raise RuntimeError("the Dask cluster has no workers to fit on") from None
 
 
-def hold(client: Client, given: Arguments, names: Arguments) -> dict[str, Held]:
-    """Computes a set on the cluster. An argument that is in memory counts as one partition."""
+def hold(client: Client, made: list[Any], given: Arguments, names: Arguments) -> dict[str, Held]:
+    """Computes a set on the cluster. An argument that is in memory counts as one partition.
+
+    Here and below, each new future is added to `made`, for the caller to release.
+    """
     lazy = {name: value for name, value in given._asdict().items() if is_dask(value)}
     held = {}
     for kind in (True, False):
@@ -48,11 +51,12 @@ def hold(client: Client, given: Arguments, names: Arguments) -> dict[str, Held]:
         persisted = client.persist(list(alike.values())) if alike else []
         for name, collection in zip(alike, persisted, strict=True):
             futures = sorted(futures_of(collection), key=lambda future: future.key[1:])
-            held[name] = Held(futures, _lengths(client, futures))
+            made += futures
+            held[name] = Held(futures, _lengths(client, made, futures))
     if "X" not in held:
         n_rows = open_container(given.X, names.X).shape[0]
         table = np.array(given.X, object) if isinstance(given.X, list | tuple) else given.X
-        held["X"] = Held(client.scatter([table], hash=False), [n_rows])
+        held["X"] = _sent(client, made, table, n_rows)
     if (n_rows := sum(held["X"].lengths)) == 0:
         raise ValueError(f"{names.X} has no rows")
     for name, value, argument in zip(Arguments()[1:], given[1:], names[1:], strict=True):
@@ -62,13 +66,19 @@ def hold(client: Client, given: Arguments, names: Arguments) -> dict[str, Held]:
             )
         if name not in held and value is not None:
             vector = to_host(read_vector(value, n_rows, argument, several=True))
-            held[name] = Held(client.scatter([vector], hash=False), [n_rows])
+            held[name] = _sent(client, made, vector, n_rows)
     return held
 
 
-def _lengths(client: Client, partitions: list[Any]) -> list[int]:
+def _sent(client: Client, made: list[Any], value: Any, n_rows: int) -> Held:
+    made += client.scatter([value], hash=False)
+    return Held(made[-1:], [n_rows])
+
+
+def _lengths(client: Client, made: list[Any], partitions: list[Any]) -> list[int]:
     """Dask makes a lost worker's partitions again, but with no workers left it waits for ever."""
     counting = client.map(count_rows, partitions)
+    made += counting
     while not all(each.done() for each in counting):
         require_workers(client)
         with suppress(TimeoutError):
@@ -83,7 +93,7 @@ def owners(lengths: list[int], n_workers: int) -> list[int]:
 
 
 def share_out(
-    client: Client, held: dict[str, Held], ranks: list[int], n_workers: int
+    client: Client, made: list[Any], held: dict[str, Held], ranks: list[int], n_workers: int
 ) -> list[Share]:
     """`ranks` has the worker of each partition of X, and never falls."""
     (partitions, lengths), shares, stop = held["X"], [], 0
@@ -96,5 +106,6 @@ def share_out(
             parts = overlaps(vector.lengths, slice(start, stop))
             parts = parts or [(int(np.argmax(vector.lengths)), slice(0))]  # which gives its type
             arguments[name] = [client.submit(cut, vector.partitions[n], rows) for n, rows in parts]
+            made += arguments[name]
         shares.append(Share(arguments, start))
     return shares
