@@ -105,7 +105,8 @@ def use_an_emulated_gpu(dask_worker):
     dask_worker.undo.enter_context(mock.patch.dict(os.environ, GPUBOOST_BACKEND="cupy"))
 
 
-def test_a_gpu_worker_beside_cpu_workers(client, emulated_cupy):
+def test_a_gpu_worker_beside_cpu_workers(client, request):
+    request.getfixturevalue("emulated_cupy")  # by name, to stay in the process that has the cluster
     model, first = GradientBoostingRegressor(**SMALL), [min(client.nthreads())]
     client.run(use_an_emulated_gpu, workers=first)
     try:
@@ -170,7 +171,9 @@ def once_training(client, act):
     Thread(target=watch, daemon=True).start()
 
 
-def test_ctrl_c(client):
+def test_ctrl_c(client, request):
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     model = GradientBoostingRegressor(**ENDLESS)
     once_training(client, lambda: os.kill(os.getpid(), signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
