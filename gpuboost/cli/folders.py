@@ -38,8 +38,8 @@ class Folder:
 
 @contextmanager
 def open_folder(name: str, options: Namespace) -> Iterator[Folder]:
-    for option in ("text", "numbers", "missing", "skip_rows"):
-        if getattr(options, option):
+    for option in ("text", "numbers", "missing", "skip_rows", "letter_case"):
+        if getattr(options, option) not in (None, [], "keep"):
             raise ValueError(
                 f"--{option.replace('_', '-')} is not for a folder, whose columns are read as they "
                 "are stored"
