@@ -160,6 +160,7 @@ def main() -> None:
     if options.part == "streaming":
         return streaming(options)
     local = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0}
+    local["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # its status page's port
     cluster = LocalCluster(n_workers=options.workers, threads_per_worker=1, **local)
     with cluster, Client(cluster) as client:
         (compare if options.part == "compare" else traffic)(client, options)

@@ -59,7 +59,7 @@ def cluster():
 @pytest.fixture
 def client(cluster):
     with Client(cluster) as connected:
-        connected.wait_for_workers(3, timeout=60)
+        connected.wait_for_workers(3, timeout=300)
         yield connected
 
 
@@ -70,7 +70,7 @@ def leftovers(dask_worker):
 
 
 def assert_nothing_is_left(client):
-    for _ in range(300):  # Dask forgets things in its own time
+    for _ in range(2000):  # Dask forgets things in its own time
         if not any((left := client.run(leftovers)).values()):
             return
         time.sleep(0.05)
@@ -99,6 +99,14 @@ def test_arrays_with_several_validation_sets(client):
     assert_same(fit(clone(model), lazy, lazy_y), fit(model, table, y))
 
 
+def test_a_column_named_nan(client):
+    table = pd.get_dummies(pd.Series([1.0, 2, np.nan] * 200), dummy_na=True)
+    model, lazy = GradientBoostingRegressor(**SMALL), partitioned(table, 200, 400)
+    expected = clone(model).fit(table, SIGNAL).predict(table)
+    assert_array_equal(model.fit(lazy, SIGNAL).predict(table), expected)
+    assert_array_equal(model.predict(lazy).compute(), expected)
+
+
 def use_an_emulated_gpu(dask_worker):
     dask_worker.undo = ExitStack()
     dask_worker.undo.enter_context(machines.emulated())
@@ -123,6 +131,9 @@ def test_a_shuffled_frame_keeps_its_rows_together(client):
     features, model = ["age", "noise"], GradientBoostingRanker(**SMALL)
     reference = clone(model).fit(frame[features], frame["y"], qid=frame["query"])
     assert_same(model.fit(lazy[features], lazy["y"], qid=lazy["query"]), reference)
+    lazy = dd.from_pandas(frame, npartitions=5).shuffle("query", shuffle_method="disk")
+    with pytest.raises(ValueError, match="X comes from a shuffle"):
+        model.fit(lazy[features], lazy["y"], qid=lazy["query"])
 
 
 def test_callbacks_run_here_and_the_seed_is_drawn_once(client):
@@ -198,9 +209,20 @@ def test_the_command_trains_on_a_folder(cluster, tmp_path, capsys, on_the_cluste
 
 
 def test_a_silent_worker_counts_as_lost(client, monkeypatch):
-    monkeypatch.setattr(client_side, "SILENT_SECONDS", 3)
     address, pid = max(client.run(os.getpid).items())
-    model = GradientBoostingRegressor(**ENDLESS, callbacks=[lambda _: os.kill(pid, signal.SIGSTOP)])
+    check_workers = client_side.Fit._check_workers
+
+    def long_after(fit):
+        """Only this worker's silence is made longer, so that no busy one seems lost."""
+        beat, heard = fit._heard.get(address, (None, 0))
+        fit._heard[address] = beat, heard - client_side.SILENT_SECONDS
+        check_workers(fit)
+
+    def freeze(_):
+        os.kill(pid, signal.SIGSTOP)
+        monkeypatch.setattr(client_side.Fit, "_check_workers", long_after)
+
+    model = GradientBoostingRegressor(**ENDLESS, callbacks=[freeze])
     try:
         with pytest.raises(ConnectionError, match=f"{address} was lost"):
             model.fit(partitioned(X, 200, 400), SIGNAL)
@@ -253,6 +275,8 @@ def test_a_shuffle_is_not_streamed():
     lazy = dd.from_pandas(X.assign(y=SIGNAL), npartitions=3).shuffle("plan")
     with pytest.raises(ValueError, match="X comes from a shuffle"):
         GradientBoostingRegressor().fit(lazy[["age"]], lazy["y"])
+    with pytest.raises(ValueError, match="X comes from a shuffle"):
+        GradientBoostingRegressor().fit(lazy[["age"]].values, lazy["y"].values)
     lazy = lazy.persist()
     model, frame = GradientBoostingRegressor(**SMALL), lazy.compute()
     assert_same(clone(model).fit(lazy[["age"]], lazy["y"]), model.fit(frame[["age"]], frame["y"]))

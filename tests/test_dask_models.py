@@ -336,3 +336,13 @@ def test_a_checkpoint_resumes_early_stopping_to_the_same_model(tmp_path, n_done)
     resumed = load(path).set_params(warm_start=True, callbacks=None).fit(**arguments)
     assert resumed.forest_ == reference.forest_
     assert resumed.evals_result_ == reference.evals_result_
+
+
+def test_a_checkpoint_resumes_a_default_fit_to_the_rounds_that_its_search_chose(tmp_path):
+    (X, y), path = shop(200), tmp_path / "so far.gpb"
+    reference = GradientBoostingRegressor().fit(X, y)
+    callbacks = [Checkpoint(path, every=5), lambda progress: progress.n_rounds == 7]
+    GradientBoostingRegressor(callbacks=callbacks).fit(X, y)
+    resumed = load(path).set_params(warm_start=True, callbacks=None)
+    assert_same(resumed.fit(X, y), reference)
+    assert resumed.fit(X, y).n_estimators_ == reference.n_estimators_ + 100

@@ -73,7 +73,7 @@ def _with(estimator: Any, fitted: dict[str, Any]) -> Any:
     """With these fitted attributes in place of those that it had."""
     for name in [name for name in vars(estimator) if name.endswith("_")]:
         delattr(estimator, name)
-    vars(estimator).update(fitted)
+    estimator.__setstate__(fitted)
     return estimator
 
 

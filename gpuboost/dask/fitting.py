@@ -6,7 +6,9 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from gpuboost.dask.parts import by_rows
+from dask.utils import key_split
+
+from gpuboost.dask.parts import by_rows, refuse_shuffled
 from gpuboost.dask.streaming import streamed
 from gpuboost.data.dataset import Arguments
 from gpuboost.data.pieces import is_dask
@@ -30,7 +32,13 @@ def fit(estimator: Any, fit_here: Callable[..., Any], given: dict[str, Any]) -> 
 
 
 def _whole_rows(value: Any, argument: str) -> Any:
-    return by_rows(value, argument) if is_dask(value) else value
+    if not is_dask(value):
+        return value
+    value = by_rows(value, argument)
+    # Dask shuffles X's columns and y's apart, and on disk they come out in different orders.
+    if any(key_split(key) == "zpartd" for key in value.__dask_graph__()):
+        refuse_shuffled(argument)
+    return value
 
 
 def _client() -> Any:

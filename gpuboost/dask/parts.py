@@ -1,7 +1,7 @@
 """The partitions of Dask collections, and how those of a table's vectors line up with them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -21,6 +21,13 @@ def by_rows(collection: Any, argument: str) -> Any:
     if not hasattr(collection, "chunks") or collection.ndim not in (1, 2):
         raise TypeError(f"{argument} must be a Dask frame, series, or array of 1 or 2 dimensions")
     return collection.rechunk({1: -1}) if collection.numblocks[1:] > (1,) else collection
+
+
+def refuse_shuffled(argument: str) -> NoReturn:
+    raise ValueError(
+        f"{argument} comes from a shuffle, as after a merge or a sort, so its rows may come in "
+        "another order each time that they are read. Write it to Parquet, or persist it, first"
+    )
 
 
 def count_rows(partition: Any) -> int:

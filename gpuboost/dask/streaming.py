@@ -7,7 +7,7 @@ import numpy as np
 from narwhals.dependencies import get_pyarrow
 
 from gpuboost.backend.collective import ALONE
-from gpuboost.dask.parts import cut, is_frame, joined
+from gpuboost.dask.parts import cut, is_frame, joined, refuse_shuffled
 from gpuboost.data.dataset import Arguments
 from gpuboost.data.pieces import Partitions, is_dask
 
@@ -40,8 +40,5 @@ def _partitions(collection: Any, argument: str) -> list[Any]:
         return np.ravel(collection.to_delayed()).tolist()
     steps = collection.optimize(fuse=False).expr.walk()
     if any(type(step).__name__.endswith("Shuffle") for step in steps):
-        raise ValueError(
-            f"{argument} comes from a shuffle, as after a merge or a sort, so its rows may come in "
-            "another order each time that they are read. Write it to Parquet, or persist it, first"
-        )
+        refuse_shuffled(argument)
     return collection.to_delayed()

@@ -13,6 +13,7 @@ from gpuboost.backend.protocol import Backend
 from gpuboost.backend.selector import backend_for_predicting, is_cpu, open_backend
 from gpuboost.boosting.monitor import History
 from gpuboost.dask import lazy_on_dask
+from gpuboost.data.containers import after_pickling
 from gpuboost.data.dataset import columns_on
 from gpuboost.data.pieces import is_dask
 from gpuboost.data.schema import Schema
@@ -60,6 +61,11 @@ class ForestEstimator(Explanations, StorageMixin, ExportMixin, BaseEstimator):
                 shape = (table.shape[0], forest.n_rounds, forest.n_outputs)
                 leaves = backend.xp.reshape(leaves, shape)
             return move(leaves, *place_of(table))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_schema" in state:
+            self._schema = after_pickling(state["_schema"])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

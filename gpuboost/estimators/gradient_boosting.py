@@ -142,7 +142,7 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
         situation = Situation(schema, bool(sets), 0, {})
         if so_far is not None:
             situation = Situation(schema, bool(sets), so_far.n_rounds, self.params_)
-        params = resolve(given, situation)
+        params = _resolve_or_resume(given, situation)
         task = self._task(training.rows, params, so_far is not None)
         loss, offset_source = task.loss, params.offset_column if offset is None else "argument"
         self._check_combination(params, loss, offset_source, so_far)
@@ -212,6 +212,16 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
             raise ValueError(
                 "with warm_start, y's columns and the use of offset must stay as they were"
             )
+
+
+def _resolve_or_resume(given: dict[str, Any], situation: Situation) -> Params:
+    """After a fit that was cut short, as a checkpoint's is, "auto" is the rounds it aimed for."""
+    params, earlier = resolve(given, situation), situation.earlier
+    patience, aim = params.early_stopping_rounds, earlier.get("n_estimators", 0)
+    is_unfinished = aim > situation.n_done and patience == earlier["early_stopping_rounds"]
+    if is_unfinished and "n_estimators" in left_to_choose(given):
+        return resolve(given | {"n_estimators": aim, "early_stopping_rounds": patience}, situation)
+    return params
 
 
 def _finish(named: NamedRows, task: Task, params: Params, schema: Schema) -> CheckedRows:
