@@ -322,3 +322,11 @@ def test_predictions_are_lazy_and_keep_the_rows_in_order(kind):
         )
     with pytest.raises(TypeError, match="X is a Dask collection"):
         model.shap_values(lazy)
+
+
+def test_predicted_words_have_one_type_and_can_be_written(tmp_path):
+    model, lazy = GradientBoostingClassifier(**SMALL).fit(X, Y), partitioned(X, 100, 100)
+    labels, expected = model.predict(lazy), pd.Series(model.predict(X))
+    assert labels.dtype == labels.partitions[1].compute().dtype == expected.dtype
+    labels.to_frame("label").to_parquet(tmp_path)
+    assert pd.read_parquet(tmp_path)["label"].tolist() == expected.tolist()

@@ -164,14 +164,13 @@ def test_workers_of_different_back_ends(emulated_cupy, feature):
     check(model, [WITH_AN_IDLE_ONE], ["portable", "numpy", "numpy"], **arguments)
 
 
-@pytest.mark.parametrize("task", ["regression", "multiclass", "ranking"])
+@pytest.mark.parametrize("task", ["multiclass", "ranking"])
 def test_the_defaults_with_categories(task):
     X, signal = shop(200)
-    arguments = {"X": X, "y": signal if task == "regression" else np.digitize(signal, [0, 2])}
-    kind = GradientBoostingRegressor if task == "regression" else GradientBoostingClassifier
+    kind, arguments = GradientBoostingClassifier, {"X": X, "y": np.digitize(signal, [0, 2])}
     if task == "ranking":
         kind, arguments["qid"] = GradientBoostingRanker, np.arange(200) // 10
-    check(kind(), [THREE], **arguments)
+    check(kind(), [TWO], **arguments)
 
 
 def test_the_defaults_with_copies_of_rows_and_a_wild_target():

@@ -29,7 +29,7 @@ def predict(estimator: Any, method: Callable[..., Any], X: Any, **named: Any) ->
     blank = method(model, X._meta if is_frame(X) else np.empty((0, *X.shape[1:])), **named)
     shared = dask.delayed(model, pure=False, traverse=False), method.__name__
     if is_frame(X):
-        meta = _framed(blank, X._meta.index)
+        meta = _framed(blank, X._meta.index, model)
         options = {"meta": meta, "enforce_metadata": False, "align_dataframes": False}
         frames = [import_module("dask.dataframe").from_dask_array(each) for each in offsets]
         return X.map_partitions(_on_frame, *shared, *frames, **options)
@@ -67,12 +67,13 @@ def _on_rows(rows: Any, model: Any, method: str, offset: Any = None) -> Any:
     return getattr(model, method)(rows, **{} if offset is None else {"offset": offset})
 
 
-def _on_frame(rows: Any, *arguments: Any) -> Any:
-    return _framed(_on_rows(rows, *arguments), rows.index)
+def _on_frame(rows: Any, model: Any, *arguments: Any) -> Any:
+    return _framed(_on_rows(rows, model, *arguments), rows.index, model)
 
 
-def _framed(values: np.ndarray, index: Any) -> Any:
+def _framed(values: np.ndarray, index: Any, model: Any) -> Any:
     """Leaves by round and output take a column each, in that order."""
     if values.ndim == 1:
-        return pd.Series(values, index)
+        are_words = values.dtype == object  # whose type pandas can't infer from no rows
+        return pd.Series(values, index, pd.Series(model.classes_).dtype if are_words else None)
     return pd.DataFrame(values.reshape(len(values), np.prod(values.shape[1:])), index)
