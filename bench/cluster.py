@@ -72,7 +72,7 @@ def compare(client: Client, options: argparse.Namespace) -> None:
     jobs["gpuboost in one process"] = partial(alone.fit, case.X, case.y)
     seconds, models = interleaved(jobs, options.repeats)
     assert models["gpuboost"].forest_ == alone.forest_
-    test = da.from_array(case.X_test, (-1, -1))
+    test, _ = on_the_workers(client, case.X_test, case.y_test)
     rows = [
         {
             "library": name,
