@@ -1,6 +1,7 @@
 """On a GPU: the parity tests, then whole fits timed beside other GPU trainers, kernel by kernel."""
 
 import argparse
+import re
 import subprocess
 import sys
 import time
@@ -148,7 +149,12 @@ def compare(case, fits, deadline):
 def run_parity_tests(options, seconds):
     """A process for each back end, side by side: most of the time is compiling, on one core."""
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-m", "on_a_backend"]
+    command += ["-o", "addopts=-ra"]  # one process each, with no need for pytest-xdist
     deadline, root, runs = time.monotonic() + seconds, Path(__file__).parents[1], {}
+    # The other files import libraries that a GPU machine may lack, such as Dask and ONNX.
+    uses_a_backend = re.compile(r"def test_\w+\(\s*backend\b").search
+    paths = [p for p in sorted(root.glob("tests/**/test_*.py")) if "dask" not in p.name]
+    command += [] if options.tests else [str(p) for p in paths if uses_a_backend(p.read_text())]
     with ExitStack() as stack:
         for name in options.backends.split(","):
             # Tests of the kernels alone would otherwise run on the emulator under other names.

@@ -69,6 +69,7 @@ def pytest_generate_tests(metafunc):
 def pytest_configure(config):
     config.addinivalue_line("markers", "kernels_only: of the back ends, run only on CUDA's")
     config.addinivalue_line("markers", "on_a_backend: given to all that use the fixture")
+    config.addinivalue_line("markers", "xdist_group: run in one process, if there are several")
     config.addinivalue_line("markers", "last: run after all other tests")
 
 

@@ -1,5 +1,6 @@
 """What the back end asks of a GPU, as counted by the stand-in: launches, waits, copies, memory."""
 
+import gc
 import pickle
 from importlib import import_module
 
@@ -199,6 +200,7 @@ def test_only_the_target_on_another_gpu(emulated_cupy):
 @pytest.mark.parametrize("room", [20_000, 600_000])
 def test_running_out_of_memory_says_how_much_and_frees_it(emulated_machine, room):
     X, y = mixed_table(5000)
+    gc.collect()  # or what earlier tests left could be freed during the fit, and make room
     model, before = small(backend="cupy"), emulated_machine.used_bytes
     emulated_machine.memory_bytes = before + room
     with pytest.raises(
