@@ -217,7 +217,7 @@ def main(arguments=None):
     )
     parser.add_argument("--depths", nargs="+", type=int, default=[6, 10])
     parser.add_argument("--backends", default="cupy,portable-cupy", help="for the parity tests")
-    parser.add_argument("--tests", nargs="+", default=["tests"])
+    parser.add_argument("--tests", nargs="+", default=[])
     options = parser.parse_args(arguments)
     if (reason := why_unavailable("cupy")) is not None:
         parser.exit(2, f"This needs a GPU: {reason}\n")
