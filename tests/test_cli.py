@@ -269,6 +269,7 @@ def test_python_can_go_on_from_a_model_of_the_command(capsys):
     for model in (models := [gpuboost.load("m.gpb"), fitted_in_python(TABLE)]):
         model.set_params(warm_start=True, n_estimators=9).fit(X, TABLE["churned"])
     assert models[0].forest_ == models[1].forest_
+    assert "churned" in [model.params_.get("target_column") for model in models]
 
 
 def test_kept_columns_of_other_types(capsys, model):

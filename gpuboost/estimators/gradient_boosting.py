@@ -159,7 +159,11 @@ class GradientBoosting(ForestEstimator, metaclass=ABCMeta):
             model._keep_model(forest, schema, own.name)
             model.__dict__.update(task.attributes)
             model._link, model._offset_source = loss.link, offset_source
-            model.params_, model.best_score_ = asdict(params), monitor.kept_score
+            # A warm start keeps the entries that the command line adds.
+            model.params_, model.best_score_ = (
+                situation.earlier | asdict(params),
+                monitor.kept_score,
+            )
             model.evals_result_ = deepcopy(monitor.history)
             return model
 
