@@ -71,7 +71,7 @@ def test_the_script_prints_one_fingerprint_on_every_back_end(backend, capsys):
 
 
 def test_the_example_suite():
-    command = [sys.executable, "-m", "pytest", "-vn0", "examples/test_on_every_backend.py"]
+    command = [sys.executable, "-m", "pytest", "-v", "-n", "0", "examples/test_on_every_backend.py"]
     output = subprocess.check_output(command, cwd=ROOT, text=True)
     assert "[numpy] PASSED" in output
     assert "[portable] PASSED" in output
