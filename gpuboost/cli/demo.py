@@ -22,8 +22,8 @@ def run(options: Namespace) -> int:
     )
     forests = []
     for name in available_backends():
-        model = GradientBoostingClassifier(backend=name, max_depth=3, n_estimators=1)
-        model.fit(X_train, y_train).set_params(n_estimators=100)
+        model = GradientBoostingClassifier(backend=name, max_depth=3, learning_rate=0.1)
+        model.set_params(n_estimators=1).fit(X_train, y_train).set_params(n_estimators=100)
         start = perf_counter()
         model.fit(X_train, y_train)
         seconds = perf_counter() - start
