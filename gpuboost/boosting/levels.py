@@ -15,7 +15,7 @@ import numpy as np
 from gpuboost.backend.arrays import to_host
 from gpuboost.backend.collective import collective_of
 from gpuboost.backend.fixed_point import row_bits, scale_for, to_wide
-from gpuboost.backend.operands import Array, Max, Namespace, identity
+from gpuboost.backend.operands import Array, Namespace, identity
 from gpuboost.backend.protocol import Backend
 from gpuboost.backend.random import random_bits, top_bits
 from gpuboost.backend.whole_arrays import on_host
@@ -23,6 +23,7 @@ from gpuboost.boosting.sampling import draw_folds
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.features import NO_LEVEL, Features, levels_in
 from gpuboost.losses.base import Loss, shifted
+from gpuboost.tree.derivatives import times_weight
 
 FOLDS = 5
 PLACES = FOLDS + 1
@@ -62,7 +63,7 @@ def encode_levels(
     seed: int,
     earlier: Features | None = None,
 ) -> Encoded:
-    """The features of an `earlier` fit keep their numbers."""
+    """The lookups of an `earlier` fit stay, in their order, before the new ones."""
     numeric = np.setdiff1d(np.arange(data.table.shape[1]), categorical).astype(np.int32)
     if not categorical:
         return Encoded(Features(numeric), data.table, numeric)
@@ -114,9 +115,10 @@ def _statistics(
     totals: Any, derivatives: Any, rows: np.ndarray, n_rows: int, baseline: list[float]
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Each from all rows by level, and from the other folds' rows by level and fold."""
+    has_rows = _outside(rows) > 0
 
     def finished(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values = np.where(_outside(rows) > 0, values, np.nan).astype(np.float32)
+        values = np.where(has_rows, values, np.nan).astype(np.float32)
         return values[:, -1].copy(), values.ravel()
 
     commonest = np.argsort(np.negative(baseline), kind="stable")[:MAX_STATISTICS]
@@ -176,8 +178,7 @@ def _whole_derivatives(
     zeros = xp.zeros(data.n_rows, dtype=xp.float64, device=backend.device)
     scores = [shifted(zeros + constant, data.offset_of(k)) for k, constant in enumerate(baseline)]
     for operands in loss.operands(backend, data, scores):
-        pair = backend.apply(loss.derivatives, *operands)
-        pair, largest = backend.apply(_weighted, pair, data.weight)
+        pair, largest = backend.apply(times_weight(loss.derivatives, False), operands, data.weight)
         scales = [backend.apply(scale_for, each, bits) for each in largest]
         whole = tuple(backend.apply(to_wide, *each) for each in zip(pair, scales, strict=True))
         found.append((whole, float(to_host(scales[0]))))
@@ -187,8 +188,3 @@ def _whole_derivatives(
 def _presence(xp: Namespace, target: Array, weight: Array | None) -> tuple[Array]:
     """Held-out rows have no weight, and don't count."""
     return (xp.astype(target == target if weight is None else weight > 0, xp.int64),)
-
-
-def _weighted(xp: Namespace, pair: Any, weight: Array | None) -> tuple[Any, Any]:
-    pair = pair if weight is None else tuple(value * weight for value in pair)
-    return pair, tuple(map(Max, pair))

@@ -43,7 +43,7 @@ class Derivatives:
         """The narrow form, as int32 [rows, channels]."""
 
     def update(self, formula: Formula, operands: Any, weight: Array | None) -> None:
-        backend, weighted = self._backend, _weighted(formula, self._least_squares)
+        backend, weighted = self._backend, times_weight(formula, self._least_squares)
         steps: Any = _total_magnitudes, self._narrow, _wide
         if self._recomputes:
             self._rows, steps = (operands, weight), [_after(weighted, step) for step in steps]
@@ -63,7 +63,7 @@ class Derivatives:
 
 
 @lru_cache
-def _weighted(formula: Formula, with_weight: bool) -> Formula:
+def times_weight(formula: Formula, with_weight: bool) -> Formula:
     def weighted(xp: Namespace, operands: Any, weight: Array | None) -> Any:
         values = (*formula(xp, *operands), *[1.0] * with_weight)
         if weight is not None:
